@@ -18,7 +18,7 @@ bench-plots: bench-setup bench-programs
 bench-setup:
 	@scripts/setup bench
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench floor mpi-bench)
+bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench floor mpi-bench mpi-sweep)
 
 $(BENCH_BUILD)/dat-bench: bench/dat-bench.c bench/link.c bench/link.h $(HARNESS) | stage $(BENCH_BUILD)
 	$(CC) $(BENCH_CFLAGS) -I"$(STAGE)/include" -o $@ $(filter %.c,$^) -L"$(STAGE)/lib" -ldat2
@@ -26,7 +26,7 @@ $(BENCH_BUILD)/dat-bench: bench/dat-bench.c bench/link.c bench/link.h $(HARNESS)
 $(BENCH_BUILD)/floor: bench/floor.c $(HARNESS) | $(BENCH_BUILD)
 	$(CC) $(BENCH_CFLAGS) -o $@ $(filter %.c,$^)
 
-$(BENCH_BUILD)/mpi-bench: bench/mpi-bench.c $(HARNESS) | $(BENCH_BUILD)
+$(BENCH_BUILD)/mpi-%: bench/mpi-%.c $(HARNESS) | $(BENCH_BUILD)
 	scripts/lab/intel-mpi cc $(BENCH_CFLAGS) -o $@ $(filter %.c,$^)
 
 $(BENCH_BUILD):
