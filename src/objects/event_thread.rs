@@ -15,8 +15,8 @@ use std::{
 const COURTESY: Duration = Duration::from_micros(200);
 
 /// Returns when the IA that owns `reactor` has closed.
-pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>) {
-    let (mut wakeups, mut check) = (Vec::new(), StandbyCheck::default());
+pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: StandbyCheck) {
+    let mut wakeups = Vec::new();
     loop {
         reactor.wait(&mut wakeups, &mut check);
         let woken = Instant::now();
@@ -54,7 +54,7 @@ impl<T: Transport> Ia<T> {
     fn serve(&mut self, wakeup: Wakeup) {
         match wakeup {
             Wakeup::Data => self.transport.serve_data(),
-            Wakeup::PollingStopped => self.transport.stop_polling(),
+            Wakeup::PollingStopped => self.transport.polling_stopped(),
             Wakeup::Control(token, readiness) => self.transport.serve_control(token, readiness),
             Wakeup::Alarm => {
                 self.reactor.clear_alarm();

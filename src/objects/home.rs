@@ -5,8 +5,9 @@ use crate::{
     abi::*,
     adapter::Adapter,
     error::{Error, Result, ensure},
+    settings,
     sync::{Gate, Guard, Roster},
-    sys::{Reactor, is_current_thread, reserve_descriptors, spawn_without_signals},
+    sys::{Reactor, StandbyCheck, is_current_thread, reserve_descriptors, spawn_without_signals},
     transport::Transport,
 };
 use std::{
@@ -93,8 +94,10 @@ impl<T: Transport> Home<T> {
         );
         let ia = Ia::new(adapter, transport, description, reactor.clone(), handles);
         let ia = room.ia.insert(ia);
+        let check = StandbyCheck::every(settings::milliseconds("DAPL_STANDBY_CHECK_MS", 1));
         let started = ia.create_async_evd(async_depth).and_then(|async_evd| {
-            let thread = spawn_without_signals("dapl-events", || event_thread::run(home, reactor));
+            let thread =
+                spawn_without_signals("dapl-events", || event_thread::run(home, reactor, check));
             ia.thread = Some(thread.map_err(|error| Error::system("start a thread", error))?);
             Ok((ia.handle, async_evd))
         });

@@ -28,9 +28,6 @@ const ALARM: u64 = u64::MAX;
 const DATA: u64 = u64::MAX - 1;
 const NO_ALARM: u64 = u64::MAX;
 
-/// On standby the event thread checks that polling goes on, first after the shorter time and
-/// then less often. A program that stops polling is served again within twice the longer.
-const STANDBY_CHECKS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(4)];
 /// Fewer polls than this between two checks do not count as polling.
 const STANDBY_POLLS: u32 = 16;
 
@@ -231,45 +228,33 @@ impl Reactor {
     }
 }
 
-/// The event thread's record of the standby period in progress.
-#[derive(Default)]
-pub struct StandbyCheck(Option<Period>);
-
-struct Period {
-    start: Instant,
-    length: Duration,
-    polls_at_start: u32,
+/// On standby the event thread checks that polling goes on. A program that stops is served again
+/// within two periods.
+pub struct StandbyCheck {
+    period: Duration,
+    /// When the one in progress began, and the count of polls then.
+    start: Option<(Instant, u32)>,
 }
 
 impl StandbyCheck {
+    pub fn every(period: Duration) -> Self {
+        Self {
+            period,
+            start: None,
+        }
+    }
+
     fn time_left(&mut self, standby: bool, polls: u32) -> Option<Duration> {
         if !standby {
-            self.0 = None;
+            self.start = None;
             return None;
         }
-        let period = self.0.get_or_insert_with(|| Period {
-            start: Instant::now(),
-            length: STANDBY_CHECKS[0],
-            polls_at_start: polls,
-        });
-        Some(period.length.saturating_sub(period.start.elapsed()))
+        let (start, _) = self.start.get_or_insert_with(|| (Instant::now(), polls));
+        Some(self.period.saturating_sub(start.elapsed()))
     }
 
     fn polling_stopped(&mut self, polls: u32) -> bool {
-        let Some(ended) = self
-            .0
-            .take_if(|period| period.start.elapsed() >= period.length)
-        else {
-            return false;
-        };
-        let stopped = polls.wrapping_sub(ended.polls_at_start) < STANDBY_POLLS;
-        if !stopped {
-            self.0 = Some(Period {
-                start: Instant::now(),
-                length: (2 * ended.length).min(STANDBY_CHECKS[1]),
-                polls_at_start: polls,
-            });
-        }
-        stopped
+        let ended = (self.start).take_if(|(start, _)| start.elapsed() >= self.period);
+        ended.is_some_and(|(_, before)| polls.wrapping_sub(before) < STANDBY_POLLS)
     }
 }

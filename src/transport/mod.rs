@@ -186,6 +186,8 @@ pub trait Transport: Sized + Send + 'static {
     fn watch(&mut self, completions: Self::Completions, watch: Watch);
     /// Nobody is polling: from now on the data descriptor must announce all work.
     fn stop_polling(&mut self);
+    /// The standby check has found the same, which the program did not announce by waiting.
+    fn polling_stopped(&mut self) {}
     /// The data descriptor may be readable.
     fn serve_data(&mut self);
     /// A control descriptor may be ready.

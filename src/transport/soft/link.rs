@@ -62,6 +62,23 @@ impl Link {
         }
     }
 
+    /// Whether a message has begun to arrive, and has not ended.
+    #[inline(always)]
+    pub fn is_mid_message(&self) -> bool {
+        match self {
+            Self::Tcp(link) => link.is_mid_message(),
+            Self::Shm(link) => link.is_mid_message(),
+        }
+    }
+
+    /// A count that grows whenever data moves, either way.
+    pub fn odometer(&self) -> u64 {
+        match self {
+            Self::Tcp(link) => link.odometer(),
+            Self::Shm(link) => link.odometer(),
+        }
+    }
+
     /// Tells the peer that we will send no more.
     pub fn close_output(&self) {
         match self {

@@ -4,6 +4,7 @@
 
 mod board;
 mod engine;
+mod habit;
 mod keys;
 mod limits;
 mod link;
@@ -14,6 +15,7 @@ mod regions;
 mod setup;
 mod shm;
 mod span;
+mod standby;
 mod tcp;
 mod timers;
 
@@ -48,7 +50,7 @@ enum Token {
     Listener,
     Arrival,
     Dial,
-    HangUp,
+    Urgent,
     Lingering,
 }
 
@@ -57,7 +59,7 @@ impl Token {
         Self::Listener,
         Self::Arrival,
         Self::Dial,
-        Self::HangUp,
+        Self::Urgent,
         Self::Lingering,
     ];
 
@@ -79,6 +81,8 @@ pub struct Soft {
     reactor: Arc<Reactor>,
     /// The sockets of established connections: the data descriptor.
     sockets: Epoll,
+    /// Those that wake the event thread on standby: every `shm` one, and any that is handed over.
+    urgent: Epoll,
     common: Common,
     /// For peers to map. `None` on a `tcp` adapter.
     board_file: Option<Private<OwnedFd>>,
@@ -95,6 +99,11 @@ pub struct Soft {
     /// Connections that may have lent memory to their peers.
     lenders: Vec<usize>,
     polling: polling::Polling,
+    is_on_standby: bool,
+    habit: habit::Habit,
+    traffic: u64,
+    /// The connections that are `Midway::Listed`.
+    midway: Vec<usize>,
     listeners: Slab<setup::Listener>,
     arrivals: Slab<setup::Arrival>,
     lingering: Slab<tcp::Lingering>,
@@ -114,17 +123,21 @@ impl Soft {
         };
         let sockets = Epoll::new()?;
         reactor.set_data(sockets.as_fd())?;
+        let (urgent, control) = (Epoll::new()?, reactor.control());
+        control.add(&urgent, Token::Urgent.of(0), Readiness::empty())?;
         Ok(Self {
             address,
             settings: limits::Settings::from_environment(),
             reactor,
             sockets,
+            urgent,
             issuer: Issuer::new(board.keys())?,
             common: Common {
                 board,
                 shared_receives: Slab::new(),
                 completions: Fifo::new(1024),
                 chores: Vec::with_capacity(16),
+                messages: 0,
             },
             board_file,
             peer_boards: HashMap::new(),
@@ -135,6 +148,10 @@ impl Soft {
             shm_links: 0,
             lenders: Vec::new(),
             polling: polling::Polling::default(),
+            is_on_standby: false,
+            habit: habit::Habit::default(),
+            traffic: 0,
+            midway: Vec::new(),
             listeners: Slab::new(),
             arrivals: Slab::new(),
             lingering: Slab::new(),
@@ -228,6 +245,7 @@ impl Transport for Soft {
         posting: Posting,
     ) -> Result<u32> {
         self.bind(index, window, target, posting);
+        self.settle();
         Ok(window.key)
     }
 
@@ -285,6 +303,7 @@ impl Transport for Soft {
             // At once, so that the connections that wait take turns.
             self.unstall(stalled);
             self.serve(stalled);
+            self.settle();
         }
         Ok(())
     }
@@ -313,6 +332,7 @@ impl Transport for Soft {
         };
         self.polling.reserve(self.queues.len() + 1);
         self.lenders.reserve(self.queues.len() + 1);
+        self.midway.reserve(self.queues.len() + 1);
         let index = self.queues.insert(Queue {
             owner: plan.owner,
             phase: Phase::Idle,
@@ -324,6 +344,7 @@ impl Transport for Soft {
             is_stalled: false,
             is_unfinished: false,
             is_lender: false,
+            midway: standby::Midway::No,
         });
         Ok((index, plan.requests.posts))
     }
@@ -338,8 +359,10 @@ impl Transport for Soft {
         &mut index: &mut usize,
         request: Request<'_>,
     ) -> Result<Posted, Refusal> {
-        if matches!(request.work, Work::Write(_)) {
-            self.polling.note_write();
+        self.common.messages += 1;
+        if !self.is_on_standby {
+            self.habit
+                .note_request(matches!(request.work, Work::Write(_)));
         }
         let queue = &mut self.queues[index];
         // With no link it has just ended, and `objects` is about to flush it.
@@ -349,6 +372,7 @@ impl Transport for Soft {
         let posted = queue.outbound.post(link, &self.common, request)?;
         if posted == Posted::Queued {
             self.transmit(index);
+            self.settle();
         }
         Ok(posted)
     }
@@ -365,8 +389,7 @@ impl Transport for Soft {
             .receives
             .post(self.common.board.memory(), tag, segments)?;
         if queue.is_stalled {
-            self.unstall(index);
-            self.serve_by_next_poll(index);
+            self.resume(index);
         }
         Ok(())
     }
@@ -409,6 +432,7 @@ impl Transport for Soft {
 
     fn accept(&mut self, &mut index: &mut usize, incoming: Self::Incoming, private_data: &[u8]) {
         self.answer(index, *incoming, private_data);
+        self.hand_over();
     }
 
     fn reject(&mut self, incoming: Self::Incoming, private_data: Option<&[u8]>) {
@@ -417,11 +441,12 @@ impl Transport for Soft {
 
     fn finish(&mut self, &mut index: &mut usize, _: Option<LastRequest>) {
         self.begin_finishing(index);
+        self.hand_over();
     }
 
     #[inline(always)]
     fn poll(&mut self, (): &()) -> Polled {
-        self.poll_links();
+        self.poll_as_program();
         match self.common.completions.len() {
             _ if !self.notices.is_empty() => Polled::Several,
             0 => Polled::Nothing,
@@ -437,8 +462,13 @@ impl Transport for Soft {
         self.end_standby();
     }
 
+    fn polling_stopped(&mut self) {
+        self.end_idle_standby();
+    }
+
     fn serve_data(&mut self) {
         self.serve_everything();
+        self.hand_over();
     }
 
     fn serve_control(&mut self, token: u64, _: Readiness) {
@@ -446,7 +476,7 @@ impl Transport for Soft {
             (Token::Listener, index) => self.serve_listener(index),
             (Token::Arrival, index) => self.serve_arrival(index),
             (Token::Dial, index) => self.serve_dial(index),
-            (Token::HangUp, index) => self.serve_socket(index, Readiness::empty()),
+            (Token::Urgent, _) => self.serve_urgent(),
             (Token::Lingering, index) => {
                 if self
                     .lingering
@@ -457,11 +487,13 @@ impl Transport for Soft {
                 }
             }
         }
+        self.hand_over();
     }
 
     fn serve_timers(&mut self, now: Instant) {
         self.run_timers(now);
         self.serve_unfinished();
+        self.hand_over();
     }
 
     #[inline(always)]
@@ -488,6 +520,7 @@ impl Transport for Soft {
         }
         if self.has_closed_one {
             self.catch_up();
+            self.hand_over();
         }
         self.notices.pop_front()
     }

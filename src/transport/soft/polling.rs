@@ -5,18 +5,14 @@ use super::{
     link::Link,
     message::{Halt, Received},
     queue::Queue,
-    shm::BELL_BITS,
+    shm::{Attention, BELL_BITS},
+    standby::{CANNOT_WATCH, Midway},
 };
 use crate::sys::{Epoll, Readiness};
 use arrayvec::ArrayVec;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::time::Duration;
 
-/// After this many polls with no wait, the program is taken to be polling.
-const POLLS_BEFORE_STANDBY: u32 = 32;
-/// Each RDMA write takes this many off the count. Its poster may empty its EVDs and then watch
-/// memory with no call at all, and that is not polling.
-const POLLS_EXCUSED_BY_A_WRITE: u32 = 6;
 const MOST_WATCHED: usize = 16;
 /// A reader that catches up with a stream keeps off the ring for this many polls. Otherwise it
 /// would take each line from the writer's cache just as the writer needs it.
@@ -28,9 +24,6 @@ const TURNS_BEFORE_FAVOUR: u32 = 16;
 
 #[derive(Default)]
 pub struct Polling {
-    /// The program is polling, so the event thread is on standby and peers wake nobody.
-    is_on: bool,
-    streak: u32,
     polls: u32,
     watched: ArrayVec<WatchedRing, MOST_WATCHED>,
     /// The busiest socket is polled directly. Leaving epoll spares each of its packets a callback.
@@ -52,9 +45,9 @@ struct WatchedRing {
 }
 
 impl Polling {
-    #[inline]
-    pub fn note_write(&mut self) {
-        self.streak = self.streak.saturating_sub(POLLS_EXCUSED_BY_A_WRITE);
+    #[inline(always)]
+    pub fn is_finished(&self) -> bool {
+        self.unfinished.is_empty()
     }
 
     pub fn forget(&mut self, index: usize) {
@@ -70,12 +63,18 @@ impl Polling {
 
 impl Soft {
     #[inline(always)]
+    pub(super) fn poll_as_program(&mut self) {
+        if !self.is_on_standby {
+            self.consider_standby();
+        }
+        self.poll_links();
+        self.settle();
+    }
+
+    #[inline(always)]
     pub(super) fn poll_links(&mut self) {
         self.reactor.count_poll();
         self.polling.polls = self.polling.polls.wrapping_add(1);
-        if !self.polling.is_on {
-            self.consider_standby();
-        }
         if self.shm_links != 0 {
             self.poll_rings();
         }
@@ -87,32 +86,14 @@ impl Soft {
         }
     }
 
-    #[inline(never)]
-    fn consider_standby(&mut self) {
-        let polling = &mut self.polling;
-        polling.streak = (polling.streak + 1) % POLLS_BEFORE_STANDBY;
-        if polling.streak == 0
-            && self.shm_links + self.tcp_links != 0
-            && self.reactor.allows_standby()
-        {
-            polling.is_on = true;
-            self.common.board.front().bell.set_polling(true);
-            self.reactor.set_standby(true);
+    /// Standby has ended, so every connection goes back to announcing its work.
+    pub(super) fn stop_watching(&mut self) {
+        while let Some(ring) = self.polling.watched.pop() {
+            self.unwatch(ring.index);
         }
-    }
-
-    pub(super) fn end_standby(&mut self) {
-        self.polling.streak = 0;
-        if std::mem::take(&mut self.polling.is_on) {
-            self.common.board.front().bell.set_polling(false);
-            self.reactor.set_standby(false);
-            while let Some(ring) = self.polling.watched.pop() {
-                self.unwatch(ring.index);
-            }
-            self.set_favourite(None);
-            self.answer_bell();
-            self.serve_unfinished();
-        }
+        self.set_favourite(None);
+        self.answer_bell();
+        self.serve_unfinished();
     }
 
     #[inline(always)]
@@ -149,7 +130,8 @@ impl Soft {
             index,
             #[inline(always)]
             |link, sink| match link {
-                Link::Shm(link) => link.receive_one(sink),
+                // A watched ring needs no other reminder that it has more.
+                Link::Shm(link) => link.receive_one(sink).map(|_| Received::Everything),
                 Link::Tcp(_) => Ok(Received::Everything),
             },
         );
@@ -173,13 +155,14 @@ impl Soft {
 
     fn watch_ring(&mut self, index: usize) {
         let polling = &mut self.polling;
-        if polling.is_on
+        if self.is_on_standby
             && !polling.watched.is_full()
             && polling.watched.iter().all(|ring| ring.index != index)
-            && let Some(Link::Shm(link)) =
-                self.queues.get(index).and_then(|queue| queue.link.as_ref())
+            && let Some(queue) = self.queues.get(index)
+            && queue.midway != Midway::HandedOver
+            && let Some(Link::Shm(link)) = &queue.link
         {
-            link.set_watched(true);
+            link.set_attention(Attention::Polled);
             polling.watched.push(WatchedRing {
                 index,
                 is_active: true,
@@ -191,7 +174,7 @@ impl Soft {
 
     fn unwatch(&mut self, index: usize) {
         if let Some(Link::Shm(link)) = &self.queues[index].link {
-            link.set_watched(false);
+            link.set_attention(Attention::Bell);
             self.serve(index);
         }
     }
@@ -272,7 +255,7 @@ impl Soft {
             );
             self.serve_socket(index, readiness);
         }
-        if self.polling.is_on && self.polling.latest.1 >= TURNS_BEFORE_FAVOUR {
+        if self.is_on_standby && self.polling.latest.1 >= TURNS_BEFORE_FAVOUR {
             self.polling.latest.1 = 0;
             self.set_favourite(Some(self.polling.latest.0));
         }
@@ -287,7 +270,7 @@ impl Soft {
                 .add(link.socket(), before as u64, link.interest())
                 .is_err()
         {
-            self.halt(before, Halt::Lost("the kernel cannot watch the socket; free memory, or raise fs.epoll.max_user_watches"));
+            self.halt(before, Halt::Lost(CANNOT_WATCH));
         }
         if let Some(Link::Tcp(link)) = index.and_then(|index| self.queues.get(index)?.link.as_ref())
         {
@@ -337,22 +320,20 @@ impl Soft {
         self.has_closed_one = false;
     }
 
-    /// A program that reposts each receive at once could be fed by its posts alone, a message at a
-    /// time, and never find its EVD empty. So these count as polls, and a poller's are put off.
+    /// A receive has been posted for a message that was waiting. A program that reposts each at once
+    /// could be fed by its posts alone, and never find its EVD empty. So this counts as a poll.
     #[cold]
-    pub(super) fn serve_by_next_poll(&mut self, index: usize) {
-        if self.polling.is_on {
-            return self.leave_unfinished(index);
-        }
+    pub(super) fn resume(&mut self, index: usize) {
+        self.unstall(index);
         self.serve(index);
-        self.consider_standby();
+        self.poll_as_program();
     }
 
     pub(super) fn leave_unfinished(&mut self, index: usize) {
         if !std::mem::replace(&mut self.queues[index].is_unfinished, true) {
             self.polling.unfinished.push_back(index);
         }
-        if !self.polling.is_on {
+        if !self.is_on_standby {
             self.reactor.alarm_now();
         }
     }

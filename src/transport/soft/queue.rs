@@ -6,6 +6,7 @@ use super::{
     link::Link,
     message::{Halt, NOWHERE, Received, Violation},
     setup::{Call, Dial},
+    standby::Midway,
     timers::Timer,
 };
 use crate::{
@@ -49,6 +50,7 @@ pub struct Queue {
     /// Which of the adapter's lists it is on.
     pub is_unfinished: bool,
     pub is_lender: bool,
+    pub midway: Midway,
 }
 
 impl Soft {
@@ -82,6 +84,8 @@ impl Soft {
             && queue.outbound.may_send
             && queue.outbound.is_idle()
             && !queue.is_stalled
+            && queue.midway == Midway::No
+            && !link.is_mid_message()
             && self.common.chores.is_empty();
         if !is_routine {
             self.follow_up(index, outcome);
@@ -159,6 +163,7 @@ impl Soft {
             Ok(()) if is_dead => self.leave_unfinished(index),
             Ok(()) => {}
         }
+        self.note_midway(index);
     }
 
     pub(super) fn establish(&mut self, index: usize, local_port: u16, private_data: Vec<u8>) {
@@ -263,13 +268,14 @@ impl Soft {
     }
 
     fn close_link(&mut self, index: usize, violation: Option<Violation>) {
+        self.clear_midway(index);
         let queue = &mut self.queues[index];
         let Some(mut link) = queue.link.take() else {
             return;
         };
         self.sockets.remove(link.socket());
         if let Link::Shm(shm) = &link {
-            self.reactor.control().remove(shm.socket());
+            self.urgent.remove(shm.socket());
             shm.say_farewell(violation);
             // The peer can take no more loans now, so what it has taken is final.
             queue.outbound.retire(&mut link, &mut self.common);

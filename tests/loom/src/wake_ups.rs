@@ -1,7 +1,7 @@
 //! No switch between polling and sleeping loses a wake-up.
 
 use crate::{
-    bell::{Bell, Watched, Woken},
+    bell::{Attention, Bell, Watched, Woken},
     primitives::AtomicU64,
     ring::{Reader, Writer},
     signal::Signal,
@@ -24,7 +24,9 @@ impl Shared {
     /// Returns whether the adapter is woken through the socket.
     fn send(&self, writer: &mut Writer<2>) -> bool {
         writer.publish(&self.stamps[writer.line()], 1);
-        self.watched.needs_bell() && self.bell.ring(5) && self.woken.needs_byte()
+        self.watched.needs_bell()
+            && (self.bell.ring(5) || self.watched.is_urgent())
+            && self.woken.needs_byte()
     }
 
     /// How many records a look at the ring finds.
@@ -55,18 +57,37 @@ fn a_record_sent_as_polling_stops_is_found_or_wakes_the_adapter() {
         loom::model(move || {
             let shared = Arc::new(Shared::default());
             shared.bell.set_polling(true);
-            shared.watched.set(is_watched);
+            if is_watched {
+                shared.watched.set(Attention::Polled);
+            }
             let far = shared.clone();
             let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
             shared.bell.set_polling(false);
             let mut found = 0;
             if is_watched {
-                shared.watched.set(false);
+                shared.watched.set(Attention::Bell);
                 found += shared.look();
             }
             found += shared.answer();
             let is_woken = sender.join().unwrap();
             assert!(found != 0 || is_woken && shared.answer() == 1);
+        });
+    }
+}
+
+#[test]
+fn a_record_sent_as_its_ring_is_handed_over_is_found_or_wakes_the_adapter() {
+    for before in [Attention::Bell, Attention::Polled] {
+        loom::model(move || {
+            let shared = Arc::new(Shared::default());
+            shared.bell.set_polling(true);
+            shared.watched.set(before);
+            let far = shared.clone();
+            let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
+            shared.watched.set(Attention::Urgent);
+            let found = shared.look();
+            let is_woken = sender.join().unwrap();
+            assert!(found != 0 || is_woken);
         });
     }
 }

@@ -76,6 +76,7 @@ impl Sink for Inbound<'_> {
     #[inline(always)]
     fn complete(&mut self, frame: &Frame) -> Result<(), Halt> {
         let progress = &mut *self.progress;
+        self.common.messages += 1;
         match frame.op {
             Op::Write => {
                 let before = if progress.mid_write {
@@ -104,6 +105,7 @@ impl Sink for Inbound<'_> {
             Op::Write => self.target_of_write(frame)?.fill(payload, true),
             Op::Send if let Some(target) = self.target_of_whole_send(frame) => {
                 target.fill(payload, false);
+                self.common.messages += 1;
                 self.deliver(frame, frame.length, Arrival::Send);
                 return Ok(());
             }

@@ -32,6 +32,8 @@ pub struct Common {
     pub completions: Fifo<Completion>,
     /// Work for the adapter that arises inside a connection.
     pub chores: Vec<Chore>,
+    /// Requests posted and frames taken, since they were last counted.
+    pub messages: u64,
 }
 
 pub enum Chore {

@@ -105,6 +105,10 @@ impl Outbound {
         self.requests.is_empty() && self.responses.is_empty()
     }
 
+    pub fn has_unsent(&self) -> bool {
+        self.sent < self.requests.len() || !self.responses.is_empty()
+    }
+
     pub fn has_consumer_requests(&self) -> bool {
         let mut requests = self.requests.as_slice().iter();
         requests.any(|request| request.posting.tag.lane() == Lane::Request)

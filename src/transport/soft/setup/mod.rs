@@ -9,14 +9,14 @@ pub use active::{Call, Dial};
 pub use passive::{Arrival, Incoming, Listener};
 
 use super::{
-    Soft, Token,
+    Soft,
     board::Board,
     engine::READ_DEPTH,
     link::Link,
     shm::{Channel, ShmLink},
     tcp::{self, TcpLink},
 };
-use crate::sys::{Private, Readiness};
+use crate::sys::Private;
 use greeting::Greeting;
 use mpa::Mpa;
 use socket2::{Domain, Socket, Type};
@@ -83,10 +83,8 @@ impl Soft {
             .add(link.socket(), index as u64, link.interest())?;
         if matches!(link, Link::Shm(_)) {
             // A thread that polls only shared memory never looks at the sockets.
-            let hang_up = Readiness::RDHUP | Readiness::ET;
-            self.reactor
-                .control()
-                .add(link.socket(), Token::HangUp.of(index), hang_up)?;
+            self.urgent
+                .add(link.socket(), index as u64, link.interest())?;
         }
         log::info!(target: "cm", "connection with {}: over {way}", peer.ip());
         self.count_link(&link, 1);

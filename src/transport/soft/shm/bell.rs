@@ -74,15 +74,26 @@ fn set_bits(word: u64) -> impl Iterator<Item = usize> {
         .map(|word| word.trailing_zeros() as usize)
 }
 
-/// Whether a connection's ring is polled directly. Valid when zeroed.
+/// How the reader of a ring is to hear of its records.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attention {
+    /// By the bell, and by a wake-up unless it is polling.
+    Bell = 0,
+    /// Not at all: it watches the ring.
+    Polled,
+    /// By the bell and a wake-up, though it seems to be polling.
+    Urgent,
+}
+
+/// A connection's `Attention`. Valid when zeroed.
 #[repr(transparent)]
 #[derive(Default)]
 pub struct Watched(AtomicU32);
 
 impl Watched {
-    /// After `false`, the reader must look at the ring once more.
-    pub fn set(&self, watched: bool) {
-        self.0.store(watched.into(), Ordering::Relaxed);
+    /// After asking to hear more than before, the reader must look at the ring once more.
+    pub fn set(&self, attention: Attention) {
+        self.0.store(attention as u32, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
@@ -90,7 +101,12 @@ impl Watched {
     #[inline]
     pub fn needs_bell(&self) -> bool {
         fence(Ordering::SeqCst);
-        self.0.load(Ordering::Relaxed) == 0
+        self.0.load(Ordering::Relaxed) != Attention::Polled as u32
+    }
+
+    /// To be asked after ringing.
+    pub fn is_urgent(&self) -> bool {
+        self.0.load(Ordering::Relaxed) == Attention::Urgent as u32
     }
 }
 

@@ -6,7 +6,7 @@ mod direct;
 mod ring;
 mod visit;
 
-pub use bell::{BELL_BITS, Bell};
+pub use bell::{Attention, BELL_BITS, Bell};
 pub use channel::Channel;
 pub use visit::Process;
 
@@ -50,6 +50,9 @@ pub struct ShmLink {
     /// How much of the current message is in the ring, and the mark after its last lent part.
     sent: u32,
     loan: Option<u64>,
+    /// The writer's mark when the peer was last urged.
+    urged_at: u64,
+    is_mid_message: bool,
     /// Records written since one was read, and the other way round.
     written_in_a_row: u64,
     read_in_a_row: u64,
@@ -88,6 +91,8 @@ impl ShmLink {
             reaches_peer: false,
             sent: 0,
             loan: None,
+            urged_at: 0,
+            is_mid_message: false,
             written_in_a_row: 0,
             read_in_a_row: 0,
             socket,
@@ -222,7 +227,22 @@ impl ShmLink {
     #[inline(never)]
     fn ring_bell(&self) {
         let (bell, theirs) = (&self.peer_board.front().bell, self.channel.theirs());
-        if bell.ring(theirs.bell_index.load(Relaxed) as usize) && theirs.woken.needs_byte() {
+        if bell.ring(theirs.bell_index.load(Relaxed) as usize) || theirs.watched.is_urgent() {
+            self.wake_peer();
+        }
+    }
+
+    /// Wakes a peer that has left the ring full, though it seems to be polling.
+    pub fn urge(&mut self) {
+        let mark = self.writer.mark();
+        // Only once for the same records, or two that are stuck would wake each other for ever.
+        if self.writer.is_full() && std::mem::replace(&mut self.urged_at, mark) != mark {
+            self.wake_peer();
+        }
+    }
+
+    fn wake_peer(&self) {
+        if self.channel.theirs().woken.needs_byte() {
             // A full socket has woken the peer already, and a closed one is noticed when read.
             let _ = rustix::net::send(&self.socket, &[0], SendFlags::NOSIGNAL);
         }
@@ -251,8 +271,17 @@ impl ShmLink {
         self.read_in_a_row >= STREAM_FROM
     }
 
-    pub fn set_watched(&self, watched: bool) {
-        self.channel.ours().watched.set(watched);
+    pub fn set_attention(&self, attention: Attention) {
+        self.channel.ours().watched.set(attention);
+    }
+
+    #[inline(always)]
+    pub fn is_mid_message(&self) -> bool {
+        self.is_mid_message
+    }
+
+    pub fn odometer(&self) -> u64 {
+        self.writer.mark() + self.reader.position()
     }
 
     /// Takes the record that `has_record` found. Looking for another would cost a cache miss.
@@ -300,7 +329,7 @@ impl ShmLink {
     ) -> Result<(), Halt> {
         let payload = room.split(frame.length as usize).0;
         sink.take(frame, payload)?;
-        self.release(payload, false);
+        self.release(frame, payload, false);
         Ok(())
     }
 
@@ -319,7 +348,7 @@ impl ShmLink {
         sink.target(&frame, 0, &mut targets)?;
         self.fetch(&frame, u64::from_ne_bytes(source) as usize, &targets)?;
         sink.complete(&frame)?;
-        self.release(payload, true);
+        self.release(&frame, payload, true);
         Ok(match self.has_record() {
             true => Received::Enough,
             false => Received::Everything,
@@ -327,7 +356,8 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn release(&mut self, payload: Span, is_loan: bool) {
+    fn release(&mut self, frame: &Frame, payload: Span, is_loan: bool) {
+        self.is_mid_message = !frame.last;
         (self.read_in_a_row, self.written_in_a_row) = (self.read_in_a_row + 1, 0);
         let (lines, progress) = (lines_for(payload.length()), &self.channel.ours().progress);
         if self.reader.release(lines, is_loan, progress) {

@@ -82,6 +82,11 @@ impl<const LINES: usize> Writer<LINES> {
         self.cursor.line
     }
 
+    /// Whether the latest record found no room.
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
     /// The reader has taken everything so far once it has passed this.
     #[inline(always)]
     pub fn mark(&self) -> u64 {
@@ -154,6 +159,10 @@ impl<const LINES: usize> Reader<LINES> {
     #[inline(always)]
     pub fn line(&self) -> usize {
         self.0.line
+    }
+
+    pub fn position(&self) -> u64 {
+        self.0.position
     }
 
     /// Whether a record is at `line`, whose first word is `stamp`.

@@ -40,6 +40,7 @@ pub struct TcpLink {
     /// Readiness is edge-triggered, so this holds until a read comes up short.
     readable: bool,
     is_blocked: bool,
+    read: u64,
 }
 
 struct Output {
@@ -50,19 +51,22 @@ struct Output {
     failure: Option<Errno>,
     /// Something was written since the peer was last seen to have it all.
     unconfirmed: bool,
+    written: u64,
 }
 
 impl Stream for Output {
     #[inline]
     fn write(&mut self, spans: &[Span]) -> usize {
         self.unconfirmed = true;
-        socket::send(&self.socket, spans).unwrap_or_else(|error| {
+        let count = socket::send(&self.socket, spans).unwrap_or_else(|error| {
             if error != Errno::AGAIN {
                 self.failure.get_or_insert(error);
                 self.hung_up = true;
             }
             0
-        })
+        });
+        self.written += count as u64;
+        count
     }
 }
 
@@ -104,12 +108,14 @@ impl TcpLink {
                 hung_up: false,
                 failure: None,
                 unconfirmed: false,
+                written: 0,
             },
             framer: Framer::new(crc, payload.min(wire::LONGEST_PAYLOAD)),
             deframer: Deframer::new(crc),
             inbox: Vec::with_capacity(if crc { wire::LONGEST_FRAME } else { INBOX }),
             readable: true,
             is_blocked: false,
+            read: 0,
         }
     }
 
@@ -122,7 +128,11 @@ impl TcpLink {
     }
 
     pub fn is_mid_message(&self) -> bool {
-        self.deframer.is_mid_message()
+        self.deframer.is_mid_message() || !self.inbox.is_empty()
+    }
+
+    pub fn odometer(&self) -> u64 {
+        self.output.written + self.read
     }
 
     /// What to ask `poll` about, which unlike our epoll reports a state and not a change.
@@ -177,7 +187,10 @@ impl TcpLink {
                 }
                 Ok(0) => return Err(halt_for(self.output.failure)),
                 Err(error) => return Err(halt_for(self.output.failure.or(Some(error)))),
-                Ok(_) => self.empty_inbox(sink)?,
+                Ok(count) => {
+                    self.read += count as u64;
+                    self.empty_inbox(sink)?;
+                }
             }
         }
         Ok(Received::Enough)
