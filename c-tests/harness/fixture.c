@@ -38,7 +38,7 @@ bool advertises(const struct node *node, const char *name) {
     return strcmp(attribute(node, name), "TRUE") == 0;
 }
 
-static bool runs_on(const struct node *node, const char *transport) {
+bool runs_on(const struct node *node, const char *transport) {
     return strcmp(attribute(node, "DAPL_TRANSPORT"), transport) == 0;
 }
 

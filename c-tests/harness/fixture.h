@@ -56,6 +56,7 @@ void close_node(struct node *node, DAT_CLOSE_FLAGS how);
 /* A named attribute of the adapter or its provider, or "". */
 const char *attribute(const struct node *node, const char *name);
 bool advertises(const struct node *node, const char *name);
+bool runs_on(const struct node *node, const char *transport);
 bool is_software(const struct node *node);
 /* The kernel's software drivers, which have gaps that the cases name where they meet them. */
 bool is_soft_roce(const struct node *node);

@@ -231,30 +231,43 @@ impl Reactor {
 /// On standby the event thread checks that polling goes on. A program that stops is served again
 /// within two periods.
 pub struct StandbyCheck {
-    period: Duration,
-    /// When the one in progress began, and the count of polls then.
+    shortest: Duration,
+    /// Since this standby began.
+    passed: u32,
+    /// When the period in progress began, and the count of polls then.
     start: Option<(Instant, u32)>,
 }
 
 impl StandbyCheck {
-    pub fn every(period: Duration) -> Self {
+    pub fn every(shortest: Duration) -> Self {
         Self {
-            period,
+            shortest,
+            passed: 0,
             start: None,
         }
     }
 
+    /// Each check takes the core from the program, so a standby that has lasted gets fewer.
+    fn period(&self) -> Duration {
+        self.shortest * (1 + self.passed / 4).min(4)
+    }
+
     fn time_left(&mut self, standby: bool, polls: u32) -> Option<Duration> {
         if !standby {
-            self.start = None;
+            *self = Self::every(self.shortest);
             return None;
         }
+        let period = self.period();
         let (start, _) = self.start.get_or_insert_with(|| (Instant::now(), polls));
-        Some(self.period.saturating_sub(start.elapsed()))
+        Some(period.saturating_sub(start.elapsed()))
     }
 
     fn polling_stopped(&mut self, polls: u32) -> bool {
-        let ended = (self.start).take_if(|(start, _)| start.elapsed() >= self.period);
-        ended.is_some_and(|(_, before)| polls.wrapping_sub(before) < STANDBY_POLLS)
+        let period = self.period();
+        let Some((_, before)) = self.start.take_if(|(start, _)| start.elapsed() >= period) else {
+            return false;
+        };
+        self.passed = self.passed.saturating_add(1);
+        polls.wrapping_sub(before) < STANDBY_POLLS
     }
 }

@@ -15,9 +15,12 @@ const POLLS_EXCUSED_BY_A_WRITE: u32 = 6;
 const WRONG_GUESS: u64 = 1024;
 /// A standby that saved less was not worth having, whatever the program did after it.
 const TRIFLE: u64 = 32;
-/// The first wrong guess rules standby out until the program has paid this much for being without.
-const FIRST_PENALTY: u64 = 4 * WRONG_GUESS;
-const LONGEST_PENALTY: u64 = 64 * WRONG_GUESS;
+/// A wrong guess rules standby out until the program has paid this much for being without. The
+/// first is short, because every program's start looks like one.
+const FIRST_PENALTY: u64 = WRONG_GUESS / 4;
+const PENALTY_GROWTH: u64 = 4;
+/// For a program that was watching memory, and for one that only may have been.
+const LONGEST_PENALTIES: [u64; 2] = [64 * WRONG_GUESS, 4 * WRONG_GUESS];
 /// A program that calls this soon after its messages were placed was watching for them. One that
 /// was computing seldom does.
 const PROMPTLY: Duration = Duration::from_micros(100);
@@ -29,7 +32,7 @@ pub struct Habit {
     mark: u64,
     /// There is no standby until the traffic is this far past the mark.
     penalty: u64,
-    /// What the next wrong guess doubles.
+    /// What the next wrong guess multiplies.
     last_penalty: u64,
     /// When the check found messages that nobody had polled for, and what that standby had saved.
     neglect: Option<(Instant, u64)>,
@@ -71,13 +74,12 @@ impl Habit {
     }
 
     fn judge(&mut self, saved: u64, called_after: Duration) {
-        let cost = if called_after < PROMPTLY {
-            WRONG_GUESS
-        } else {
-            TRIFLE
+        let (cost, longest) = match called_after < PROMPTLY {
+            true => (WRONG_GUESS, LONGEST_PENALTIES[0]),
+            false => (TRIFLE, LONGEST_PENALTIES[1]),
         };
         if saved < cost {
-            self.penalty = (2 * self.last_penalty).clamp(FIRST_PENALTY, LONGEST_PENALTY);
+            self.penalty = (PENALTY_GROWTH * self.last_penalty).clamp(FIRST_PENALTY, longest);
         }
         self.last_penalty = self.penalty;
     }
@@ -115,7 +117,7 @@ mod tests {
     fn wrong_guesses_grow_rare_and_a_good_one_is_remembered_too() {
         let mut habit = Habit::default();
         let penalties = [(); 7].map(|()| penalty_after(&mut habit, 1, Duration::ZERO));
-        assert_eq!(penalties.map(|it| it >> 10), [4, 8, 16, 32, 64, 64, 64]);
+        assert_eq!(penalties.map(|it| it >> 8), [1, 4, 16, 64, 256, 256, 256]);
         assert_eq!(penalty_after(&mut habit, WRONG_GUESS, Duration::ZERO), 0);
         assert_eq!(penalty_after(&mut habit, 1, LATE), FIRST_PENALTY);
     }

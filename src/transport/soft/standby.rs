@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// A call waits this long for a message that has stopped moving.
 const PATIENCE: Duration = Duration::from_micros(50);
+/// It gives way after this long, for the peer may need this very core.
+const YIELD_AFTER: Duration = Duration::from_micros(2);
 /// It stays no longer with one that moves, for other threads wait at the gate.
 const LONGEST_STAY: Duration = Duration::from_millis(2);
 /// Standby saves about this many times as much on a `tcp` message as on a `shm` one.
@@ -75,6 +77,7 @@ impl Soft {
         self.end_standby();
         self.serve_everything();
         if was_on && self.traffic() != traffic {
+            log::debug!(target: "util", "polling stopped, and messages waited for the standby check");
             self.habit.note_neglect(traffic, Instant::now());
         }
     }
@@ -132,20 +135,23 @@ impl Soft {
     #[inline(never)]
     fn stay_with_messages(&mut self) {
         let start = Instant::now();
-        let (mut moved_at, mut moved) = (start, self.bytes_moved());
-        loop {
+        let (mut latest, mut waited, mut moved) = (start, Duration::ZERO, self.bytes_moved());
+        while waited < PATIENCE && latest - start < LONGEST_STAY {
+            if waited > YIELD_AFTER {
+                std::thread::yield_now();
+            }
             self.poll_links();
             if !self.is_unsettled() {
                 return;
             }
-            let now = Instant::now();
+            let before = std::mem::replace(&mut latest, Instant::now());
+            // Time for which another process had the core was not wasted.
+            waited += (latest - before).min(YIELD_AFTER);
             if moved != self.bytes_moved() || !self.polling.is_finished() {
-                (moved_at, moved) = (now, self.bytes_moved());
-            }
-            if now - moved_at > PATIENCE || now - start > LONGEST_STAY {
-                return self.hand_over();
+                (waited, moved) = (Duration::ZERO, self.bytes_moved());
             }
         }
+        self.hand_over();
     }
 
     /// It changes when a listed connection moves.
