@@ -26,6 +26,7 @@ CARGO_OUT := $(TARGET)/$(PROFILE:dev=debug)
 ARCHIVE := $(CARGO_OUT)/libdaplrs.a
 LINK_OUT := $(CARGO_OUT)/shared-verbs$(VERBS)
 LIBRARIES := $(addprefix $(LINK_OUT)/,libdat2.so.2 libdat.so.1 libdaplrs.so.2)
+MPI_PRELOAD := $(LINK_OUT)/libdaplrs-mpi.so
 PKG_CONFIG_FILES := $(LINK_OUT)/dat2.pc $(LINK_OUT)/dat.pc
 
 .PHONY: all stage install headers clean FORCE
@@ -54,13 +55,18 @@ $(LIBRARIES): $(LINK_OUT)/%: $(LINK_OUT)/%.ld $(ARCHIVE)
 	    -Wl,-Bsymbolic,--gc-sections,--as-needed,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack \
 	    $(LDFLAGS) $(VERBS_LIBS) -lgcc_s -lpthread -ldl -lrt -lm
 
+$(MPI_PRELOAD): src/preload/intel_mpi.c | $(LINK_OUT)
+	@echo "     Linking $(@F)"
+	@$(CC) -shared -fPIC -O2 -Wall -Wextra -Werror -o $@ $< -Wl,-soname,$(@F) \
+	    -Wl,--as-needed,-z,defs,-z,relro,-z,now,-z,noexecstack $(LDFLAGS) -ldl
+
 $(LINK_OUT)/dat2.pc: API = 2.0
 $(LINK_OUT)/dat.pc: API = 1.2
 $(LINK_OUT)/%.pc: build/dat.pc.in | $(LINK_OUT)
 	@sed 's/@NAME@/$*/; s/@API@/$(API)/' $< > $@
 
-stage: $(LIBRARIES) $(PKG_CONFIG_FILES)
-	@install -C -D -t "$(STAGE)/lib" $(LIBRARIES)
+stage: $(LIBRARIES) $(MPI_PRELOAD) $(PKG_CONFIG_FILES)
+	@install -C -D -t "$(STAGE)/lib" $(LIBRARIES) $(MPI_PRELOAD)
 	@ln -sf libdat2.so.2 "$(STAGE)/lib/libdat2.so"
 	@ln -sf libdat.so.1 "$(STAGE)/lib/libdat.so"
 	@install -C -D -m 644 -t "$(STAGE)/lib/pkgconfig" $(PKG_CONFIG_FILES)

@@ -7,7 +7,8 @@ use std::{fs, io};
 fn find_c_files(directory: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
-        if path.is_dir() {
+        // The preload is a library of its own, which the Makefile builds.
+        if path.is_dir() && !path.ends_with("preload") {
             find_c_files(&path, found)?;
         } else if path.extension().is_some_and(|extension| extension == "c") {
             found.push(path);

@@ -1,6 +1,6 @@
 # The tests, the linters and the demonstration. docs/testing.md describes them.
 
-.PHONY: test lint demo c-tests
+.PHONY: test lint demo demo-mpi c-tests
 
 TEST_BUILD := $(TARGET)/tests
 TEST_CFLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread -Iinclude
@@ -40,6 +40,7 @@ $(TEST_BUILD)/transfer: examples/transfer.c $(test_headers)
 	$(CC) $(TEST_CFLAGS) $< $(TEST_LDFLAGS) -ldat2 -o $@
 
 $(TEST_BUILD)/mpi-c: c-tests/mpi/check.c
+	@mkdir -p $(@D)
 	scripts/lab/intel-mpi cc -Wall -Wextra -Werror $< -o $@
 
 $(TEST_BUILD)/mpi-fortran: c-tests/mpi/check.f90
@@ -67,3 +68,8 @@ demo: stage
 	@$(MAKE) -s $(TEST_BUILD)/transfer
 	@for adapter in dapl-shm dapl-tcp; do \
 	    echo; DAPL_INTERFACE=lo LD_LIBRARY_PATH="$(STAGE)/lib" $(TEST_BUILD)/transfer $$adapter || exit; done
+
+demo-mpi: stage
+	@scripts/setup mpi
+	@$(MAKE) -s $(TEST_BUILD)/mpi-c
+	STAGE="$(STAGE)" DAPL_INTERFACE=lo scripts/lab/intel-mpi run dapl:dapl-shm -n 4 $(TEST_BUILD)/mpi-c

@@ -5,7 +5,7 @@ use std::fmt;
 /// How an adapter moves data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TransportKind {
-    /// Verbs if the host has an RDMA device, and `Shm` if it has none.
+    /// Verbs if the host has an RDMA device that is fit for a job, and otherwise `Shm`.
     Auto,
     Verbs,
     Shm,

@@ -1,4 +1,5 @@
-/* An MPI job that checks every byte it receives. Rank 0 prints PASSED. It needs an even number of ranks. */
+/* An MPI job that checks every byte it receives. Rank 0 prints PASSED. It needs an even number of ranks.
+ * The argument "boundaries" adds some 350 message sizes. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,6 +49,14 @@ static void point_to_point(void) {
         pass_round_the_ring(size);
         if (size < LARGEST) pass_round_the_ring(2 * size + 1);
     }
+}
+
+/* Both sides of each limit of a record, ring, loan, frame and buffer, whatever header the MPI adds. */
+static void boundaries(void) {
+    static const int limits[] = {2048, 4064, 4096, 8128, 16640, 44704, 65000, 65472, 65536, 131072, 262144, 2356992};
+    for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
+        for (int size = limits[i] - 128; size <= limits[i] + 8; size += limits[i] < 200000 ? 4 : 68)
+            pass_round_the_ring(size);
 }
 
 /* More small messages than a ring of buffers holds, before any is received. */
@@ -122,6 +131,7 @@ int main(int argc, char **argv) {
     incoming = calloc(1, LARGEST + 8);
     require(ranks % 2 == 0, "an even number of ranks", 0);
     point_to_point();
+    if (argc > 1 && !strcmp(argv[1], "boundaries")) boundaries();
     burst();
     fork_mid_job();
     collectives(65);

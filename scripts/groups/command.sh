@@ -20,7 +20,7 @@ colour_only_on_a_terminal() {
 
 manual_has_every_option() {
     local command option status=0
-    for command in info doctor ping bench run; do
+    for command in info doctor ping bench run env; do
         for option in $("$dapl" "$command" --help | sed -n 's/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p'); do
             grep -qF -- "${option//-/\\-}" man/dapl.1 || { echo "dapl.1 lacks $command $option" && status=1; }
         done
@@ -137,6 +137,6 @@ bench_ignores_the_wall_clock() {
 guest() {
     check "the doctor passes both devices, and another provider" gives \
         '.faults == 0 and ([.findings[].text | select(test("read intact"))] | length) == 3' \
-        doctor dapl-auto iwarp ref-cma
+        doctor dapl-verbs iwarp ref-cma
     check "bench over RoCE times with the monotonic clock" bench_ignores_the_wall_clock
 }

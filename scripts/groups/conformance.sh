@@ -30,5 +30,5 @@ guest() {
     ip address add 2001:db8::1/64 dev rdma0 nodad
     suite "roce over IPv6" "$BUILD/conformance" roce-ipv6 '^connect/(passes|carries)|^listeners/common|^send/gathers'
     ip address del 2001:db8::1/64 dev rdma0
-    check "the example, with no dat.conf" env -u DAT_OVERRIDE "$BUILD/transfer"
+    check "the example, with no dat.conf" env -u DAT_OVERRIDE "$BUILD/transfer" dapl-verbs
 }

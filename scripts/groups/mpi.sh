@@ -52,23 +52,51 @@ across_hosts() {
         grep -m 1 -E '\[cm\].*(over|through|by) tcp' "$SCRATCH/log"
 }
 
+# With the standby check an hour away, a message that needs it never arrives.
+needs_no_timer() {
+    local -x DAPL_STANDBY_CHECK_MS=3600000
+    local boundaries=("$BUILD/mpi-c" boundaries) name="$1, with no standby check"
+    check "$name: 2 ranks" job "dapl:$1" -n 2 "${boundaries[@]}"
+    check "$name: 4 ranks" job "dapl:$1" -n 4 "${boundaries[@]}"
+    check "$name: fortran" job "dapl:$1" -n 2 "$BUILD/mpi-fortran"
+    check "$name: NetPIPE" netpipe "$1"
+    check "$name: copy forbidden" job "dapl:$1" -n 2 "$BUILD/forbid-copy" "${boundaries[@]}"
+    I_MPI_DAPL_DIRECT_COPY_THRESHOLD=262144 I_MPI_DAPL_BUFFER_SIZE=16384 \
+        check "$name: small buffers" job "dapl:$1" -n 2 "${boundaries[@]}"
+    I_MPI_DAPL_DIRECT_COPY_THRESHOLD=2000 check "$name: a low threshold" job "dapl:$1" -n 2 "${boundaries[@]}"
+}
+
 host() {
     every_mode tcp
     every_mode shm
+    needs_no_timer tcp
+    needs_no_timer shm
     check "shm with cross-process copy forbidden" job dapl:shm -n 4 "$BUILD/forbid-copy" "$BUILD/mpi-c"
     check "no dat.conf and no adapter named" without_configuration
     check "two hosts, mixing shm and tcp" across_hosts
 }
 
-# It walks on down the list from a device that it cannot use.
+passes_over_the_software_devices() {
+    unset DAT_OVERRIDE
+    I_MPI_DEBUG=2 job dapl -n 2 "$BUILD/mpi-fortran" &> "$SCRATCH/log"
+    cat "$SCRATCH/log"
+    grep -q -x PASSED "$SCRATCH/log" && grep -q 'DAPL provider dapl-auto' "$SCRATCH/log" &&
+        [ "$(grep -c 'rxe0 is a software device.*shm is used' "$SCRATCH/log")" = 1 ]
+}
+
+# It walks on down the list from a real adapter that it cannot use. Without `parent`, rxe0 passes for one.
 says_that_it_is_on_the_slow_path() {
     unset DAT_OVERRIDE
-    DAPL_INTERFACE=lo job dapl -n 2 "$BUILD/mpi-fortran" 2>&1 | grep 'goes on without the RDMA device'
+    # shellcheck disable=SC2016 # For the inner shell.
+    DAPL_INTERFACE=lo unshare --mount sh -ec 'mount --bind /dev/null /sys/class/infiniband/rxe0/parent; exec "$@"' - \
+        timeout -k 5 300 scripts/lab/intel-mpi run dapl -n 2 "$BUILD/mpi-fortran" 2>&1 |
+        grep 'goes on without the RDMA device'
 }
 
 guest() {
     every_mode roce
     DAT_OVERRIDE=/dev/null check "a stock name with no dat.conf" job dapl:ofa-v2-rxe0-1u -n 2 "$BUILD/mpi-c"
+    check "a job that names no adapter takes shm, and says so once" passes_over_the_software_devices
     check "a job that cannot use the device says so" says_that_it_is_on_the_slow_path
     check "iwarp: c, 2 ranks" job dapl:iwarp -n 2 "$BUILD/mpi-c"
 }

@@ -24,7 +24,8 @@ unpack() { mkdir -p "$2" && tar -xzf "$packages"/dapl-rs-*"$1".tar.gz --strip-co
 
 has_every_part() {
     local part
-    for part in bin/dapl lib/{libdat2.so.2,libdat.so.1,libdaplrs.so.2} lib/pkgconfig/dat{2,}.pc etc/dat.conf \
+    for part in bin/dapl lib/{libdat2.so.2,libdat.so.1,libdaplrs.so.2,libdaplrs-mpi.so} \
+        lib/pkgconfig/dat{2,}.pc etc/dat.conf \
         include/dat{2,}/udat.h share/man/{man1/dapl.1,man5/dat.conf.5,man7/dapl-env.7}; do
         ls "$1/$part" || return 1
     done
@@ -88,7 +89,7 @@ guest() {
     check "the .deb installs beside libdapl2" dpkg_then_ldconfig --install "$packages"/*.deb
     check "Debian's libdat2 stays the default" loader_picks /usr/bin/dtest "(/usr)?/lib/[a-z0-9_]*-linux-gnu"
     suite "stock programs on the .deb" \
-        "${clean[@]}" /usr/bin/dapl run -- "$stock_suite" dapl-auto "$RDMA_ADDR" "$cases"
+        "${clean[@]}" /usr/bin/dapl run -- "$stock_suite" dapl-verbs "$RDMA_ADDR" "$cases"
     suite "Debian's registry finds the .deb's provider" \
         "${clean[@]}" DAT_OVERRIDE="$PWD/scripts/lab/dat.conf" "$stock_suite" roce "$RDMA_ADDR" '^dtest$'
     check "the .deb is purged" dpkg_then_ldconfig --purge dapl-rs

@@ -165,12 +165,46 @@ module_faults() {
     rm -r "$modules"/{kernel/drivers/infiniband,updates}
 }
 
+# With no `parent`, Soft-RoCE passes for a real adapter.
+as_hardware=/dev/null=/sys/class/infiniband/rxe0/parent
+
+# takes ADAPTER TRANSPORT WARNING PREFIX...: the library, info and the doctor agree, and give one warning or none.
+takes() {
+    local said
+    said=$(DAPL_DBG_TYPE=0x103 "${@:4}" "$open" "$1" "$1" 2>&1) && echo "$said" &&
+        [[ $said == *"$1 runs on $2"* ]] || return 1
+    said=$("${@:4}" "$open" "$1" "$1" 2>&1) && echo "$said" && [[ $said != *$'\n'* && $said =~ ${3:-^$} ]] &&
+        "${@:4}" "$dapl" info --json "$1" | tee /dev/stderr | jq -e --arg transport "$2" --arg warning "${3:-^$}" \
+            '.adapters[0] | .transport == $transport and (.warning // "" | test($warning))' &&
+        said=$("${@:4}" "$dapl" doctor "$1") && echo "$said" && [[ $said == *"intact over $2"* && $said =~ ${3:-.} ]]
+}
+
+unfit_devices() {
+    local class=/sys/class/infiniband
+    local hardware=("${with_mounts[@]}" "$as_hardware" --)
+    sed 's/ fsrm//' /proc/cpuinfo > "$SCRATCH/cpuinfo"
+    echo "7: unspecified" > "$SCRATCH/efa"
+    echo "1: DOWN" > "$SCRATCH/down"
+    check "dapl-auto passes over software devices" takes dapl-auto shm "rxe0 is a software device" env
+    check "dapl-auto passes over a device with no reliable connections" takes dapl-auto shm \
+        "rxe0 has no reliable connections" "${with_mounts[@]}" "$SCRATCH/efa=$class/rxe0/node_type" --
+    check "dapl-auto takes a software device that is named" takes dapl-auto verbs "" env DAPL_INTERFACE=rxe0
+    check "dapl-auto takes a real adapter beside a software device" takes dapl-auto verbs "" "${hardware[@]}"
+    check "dapl-auto takes shm on the interface of the software one" \
+        takes dapl-auto shm "siw0 is a software device" "${hardware[@]}" env DAPL_INTERFACE=iwarp0
+    check "a software device does not hide a real adapter that is down" fails_with "port 1 of rxe0 is down" \
+        "${with_mounts[@]}" "$as_hardware" "$SCRATCH/down=$class/rxe0/ports/1/state" -- "$open" dapl-auto
+    check "a named software device warns on a CPU without FSRM" \
+        takes by-device verbs "rxe0 .*no FSRM" "${with_mounts[@]}" "$SCRATCH/cpuinfo=/proc/cpuinfo" --
+}
+
 guest() {
     write_conf
     write_mount_helper
     mkdir "$SCRATCH/empty"
-    check "a device opens by interface, name, address and host name, and the built-in adapters find it" \
-        silent "$open" by-interface by-device by-address by-host-name iwarp dapl-auto dapl-verbs
+    check "a device opens by interface, name, address and host name, and dapl-verbs finds it" \
+        silent "$open" by-interface by-device by-address by-host-name iwarp dapl-verbs
+    unfit_devices
     check "atomics are advertised only by the device that has them" advertises_atomics
 
     explained "a wrong device" wrong-device "mlx9_0.*present.*rxe0, siw0"
@@ -182,7 +216,7 @@ guest() {
     check "a missing user-space driver: dat_ia_open says so" fails_with "no user-space driver for rxe0" \
         "${with_mounts[@]}" "$SCRATCH/empty=/etc/libibverbs.d" -- "$open" by-device
     check "missing device files are an error for dapl-auto, not a slow path" fails_with "uverbs.*is missing" \
-        "${with_mounts[@]}" "$SCRATCH/empty=/dev/infiniband" -- "$open" dapl-auto
+        "${with_mounts[@]}" "$as_hardware" "$SCRATCH/empty=/dev/infiniband" -- "$open" dapl-auto
 
     chmod 000 /dev/infiniband/uverbs*
     explained "unreadable device files" by-device "no permission.*/dev/infiniband/uverbs" "${unprivileged[@]}"

@@ -45,21 +45,25 @@ macro_rules! with_transport {
 }
 
 fn resolved(adapter: &Adapter) -> Adapter {
-    let transport = match adapter.transport {
-        TransportKind::Auto if !host::has_rdma_device() => TransportKind::Shm,
-        TransportKind::Auto if cfg!(feature = "verbs") => TransportKind::Verbs,
-        TransportKind::Auto => {
-            log::warn!(
-                "dat_ia_open: this build has no verbs, so the host's RDMA device is not used; \
-                 install the full build, or name dapl-shm"
-            );
-            TransportKind::Shm
-        }
-        chosen => chosen,
-    };
     Adapter {
-        transport,
+        transport: host::transport_of(adapter),
         ..adapter.clone()
+    }
+}
+
+/// One rank on each host speaks for the job.
+fn warn_of_the_device(adapter: &Adapter) {
+    const LOCAL_RANK: [&str; 4] = [
+        "MPI_LOCALRANKID",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MV2_COMM_WORLD_LOCAL_RANK",
+        "SLURM_LOCALID",
+    ];
+    let rank = LOCAL_RANK.into_iter().find_map(std::env::var_os);
+    if rank.is_none_or(|rank| rank == "0")
+        && let Some(caution) = host::caution(adapter)
+    {
+        log::warn!("adapter {}: {caution}", adapter.name);
     }
 }
 
@@ -68,7 +72,8 @@ fn warn_of_a_slow_path(adapter: &Adapter, has_opened: bool) {
     static DEVICE_FAILED: AtomicBool = AtomicBool::new(false);
     match (adapter.transport, has_opened) {
         (TransportKind::Auto, _) => {
-            DEVICE_FAILED.store(!has_opened && host::has_rdma_device(), Relaxed);
+            let is_verbs = || host::transport_of(adapter) == TransportKind::Verbs;
+            DEVICE_FAILED.store(!has_opened && is_verbs(), Relaxed);
         }
         (TransportKind::Shm | TransportKind::Tcp, true) if DEVICE_FAILED.load(Relaxed) => {
             log::warn!(
@@ -149,6 +154,7 @@ pub unsafe fn open(
         let opened = with_transport!(adapter, T => open_on::<T>(adapter, api, depth, borrowed));
         warn_of_a_slow_path(adapter, opened.is_ok());
         let opened = opened?;
+        warn_of_the_device(adapter);
         ia.set(opened.0);
         async_evd.set(opened.1);
         Ok(())

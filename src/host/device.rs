@@ -6,7 +6,7 @@ use std::{fmt, fs, io};
 
 use super::{Fault, bounded};
 
-const CLASS: &str = "/sys/class/infiniband";
+pub(super) const CLASS: &str = "/sys/class/infiniband";
 const LINKS: &str = "/sys/class/net";
 
 pub(super) const WEDGED_REMEDY: &str = "its driver or firmware is stuck: read `dmesg`, and load \
@@ -94,6 +94,11 @@ pub(super) fn attribute(path: PathBuf) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
+pub(super) fn driver(device: &Path) -> Option<String> {
+    let path = fs::read_link(device.join("device/driver")).ok()?;
+    Some(path.file_name()?.to_str()?.to_owned())
+}
+
 /// The word of an attribute such as `4: ACTIVE`.
 fn word(text: &str) -> &str {
     text.rsplit(": ").next().unwrap_or_default().trim()
@@ -121,9 +126,8 @@ impl Device {
             .collect();
         numbers.sort_unstable();
         let ports = numbers.into_iter().map(|n| Port::read(&folder, n, scan));
-        let driver = fs::read_link(folder.join("device/driver")).ok();
         Ok(Self {
-            driver: driver.and_then(|path| Some(path.file_name()?.to_str()?.to_owned())),
+            driver: driver(&folder),
             ports: ports.collect::<Result<_, _>>()?,
             name,
         })

@@ -25,6 +25,8 @@ pub enum Cause {
     InterfaceDown,
     NoAddress,
     NoGid,
+    /// The device opens, and should not carry a job.
+    Unfit,
 }
 
 impl Cause {

@@ -6,6 +6,7 @@ mod access;
 mod bounded;
 mod device;
 mod fault;
+mod fitness;
 mod interface;
 mod name;
 mod port;
@@ -16,6 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use device::{Device, Fabric, Port, PortState, device_names};
 pub use fault::{Cause, Fault};
+pub use fitness::{Automatic, Flaw, Unfit, automatic, caution, transport_of};
 pub use port::{VerbsPort, verbs_port};
 
 use interface::Interface;
@@ -24,14 +26,18 @@ use name::Named;
 /// Picks the interface of the adapters that name none.
 pub const INTERFACE_VARIABLE: &str = "DAPL_INTERFACE";
 
+fn interface_variable() -> Option<String> {
+    let value = std::env::var_os(INTERFACE_VARIABLE).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}
+
 /// Runs `find` on the given name, or else on the one in [`INTERFACE_VARIABLE`].
 fn with_default_name<T>(
     name: Option<&str>,
     find: impl FnOnce(Option<&str>) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    match std::env::var_os(INTERFACE_VARIABLE) {
-        Some(value) if name.is_none() && !value.is_empty() => {
-            let value = value.to_string_lossy();
+    match interface_variable() {
+        Some(value) if name.is_none() => {
             find(Some(&value)).map_err(|fault| fault.because_of(INTERFACE_VARIABLE, &value))
         }
         _ => find(name),
@@ -59,7 +65,6 @@ pub fn software_address(device: Option<&str>) -> Result<SocketAddr, Fault> {
 
 /// Whether the kernel has an RDMA device, usable or not.
 pub fn has_rdma_device() -> bool {
-    // A list that exists and cannot be read must not become a silent slow path.
     device_names().map_or_else(|_| device::class_exists(), |names| !names.is_empty())
 }
 

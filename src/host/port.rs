@@ -9,7 +9,7 @@ use super::device::{Device, Fabric, Port, PortState, Scan, device_names};
 use super::fault::{Cause, Fault, listed};
 use super::interface::{self, Interface};
 use super::name::{self, Named};
-use super::{access, with_default_name};
+use super::{access, fitness, with_default_name};
 
 /// How long a passing fault is given to clear.
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -80,8 +80,8 @@ fn find(name: Option<&str>, port: u8, scan: Scan) -> Result<VerbsPort, Fault> {
     let (interfaces, names) = (interface::list()?, device_names()?);
     let named = name.map(|name| name::resolve(name, &interfaces, &names));
     let named = named.transpose()?;
-    let devices = names
-        .iter()
+    let devices = fitness::by_fitness(&names, named.is_some())
+        .into_iter()
         .filter(|name| !matches!(named, Some(Named::Device(wanted)) if wanted != *name))
         .map(|name| Device::query_with(name, scan));
     choose(named.as_ref(), port, &interfaces, devices, access::check)

@@ -158,3 +158,33 @@ fn loopback_is_found_by_each_of_its_names() {
     }
     assert_eq!(interface_of(at("127.0.1.1").ip()).as_deref(), Some("lo"));
 }
+
+#[test]
+fn a_device_is_judged_by_its_attributes_and_not_its_name() {
+    let folder = std::env::temp_dir().join(format!("dapl-fitness-{}", std::process::id()));
+    let (software, unreliable) = (Some(Flaw::Software), Some(Flaw::NoReliableConnections));
+    #[rustfmt::skip]
+    let cases = [
+        ("1: CA", "node1 HCA-1", "", "mlx5_core", None),
+        ("4: RNIC", "cxgb4 Chelsio Communications", "", "cxgb4", None),
+        ("1: CA", "node1 roce0", "eth0", "e1000", software),
+        ("4: RNIC", "Software iWARP stack", "", "e1000", software),
+        ("7: unspecified", "", "", "efa", unreliable),
+        ("0: <unknown>", "", "", "efa", unreliable),
+        ("6: usNIC UDP", "", "", "enic", unreliable),
+    ];
+    for (node_type, node_desc, parent, driver, flaw) in cases {
+        std::fs::create_dir_all(folder.join("device")).unwrap();
+        for (name, text) in [
+            ("node_type", node_type),
+            ("node_desc", node_desc),
+            ("parent", parent),
+        ] {
+            std::fs::write(folder.join(name), format!("{text}\n")).unwrap();
+        }
+        std::os::unix::fs::symlink(format!("../{driver}"), folder.join("device/driver")).unwrap();
+        let found = Flaw::read(&folder);
+        std::fs::remove_dir_all(&folder).unwrap();
+        assert_eq!(found, flaw, "{node_type}, {node_desc}, {driver}");
+    }
+}

@@ -4,6 +4,7 @@ use super::conf::{self, BadLine, Line, Version};
 use super::legacy;
 use super::library::Library;
 use crate::adapter::{Adapter, Api};
+use crate::host::{self, Flaw};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -134,7 +135,9 @@ impl Entry {
     /// Whether the entry is there on every host, and this one just lacks its hardware.
     pub fn is_for_other_hardware(&self) -> bool {
         let needs_device = self.origin == Origin::BuiltIn && self.name == "dapl-verbs";
-        self.absent_device().is_some() || (needs_device && !crate::host::has_rdma_device())
+        let connects = |name: &String| Flaw::of(name) != Some(Flaw::NoReliableConnections);
+        let has_device = || host::device_names().map_or(true, |names| names.iter().any(connects));
+        self.absent_device().is_some() || (needs_device && !has_device())
     }
 
     /// Whether our provider can serve this entry, in either API and with any threads.

@@ -1,5 +1,17 @@
 //! The adapters that a job names to Intel MPI, which opens only those that it finds listed.
 
+use super::{Entry, catalog, find};
+
+/// The variables that decide which adapter it opens, and what that is on.
+pub const ADAPTER_VARIABLES: [&str; 6] = [
+    "I_MPI_DAPL_PROVIDER",
+    "I_MPI_DAPL_PROVIDER_LIST",
+    "I_MPI_DEVICE",
+    "DAT_OVERRIDE",
+    "DAPL_SERVE_LEGACY",
+    crate::host::INTERFACE_VARIABLE,
+];
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -16,4 +28,13 @@ pub fn named_adapters() -> Vec<String> {
     let list = variable("I_MPI_DAPL_PROVIDER_LIST").unwrap_or_default();
     let preferred = list.split(',').map(str::to_owned);
     required_adapter().into_iter().chain(preferred).collect()
+}
+
+/// The entries that it tries, in order, until one opens.
+pub fn intel_mpi_candidates() -> Vec<Entry> {
+    let named = named_adapters().into_iter().filter_map(|name| find(&name));
+    match required_adapter() {
+        Some(name) => Vec::from_iter(find(&name)),
+        None => named.chain(catalog().entries.clone()).collect(),
+    }
 }

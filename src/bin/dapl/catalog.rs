@@ -46,19 +46,10 @@ pub fn is_stock(name: &str) -> bool {
     name.starts_with("ofa-v2-") || name.starts_with("OpenIB-")
 }
 
-/// The transport that an open would take.
-pub fn transport(adapter: &Adapter) -> TransportKind {
-    match adapter.transport {
-        TransportKind::Auto if host::has_rdma_device() => TransportKind::Verbs,
-        TransportKind::Auto => TransportKind::Shm,
-        named => named,
-    }
-}
-
 /// The device and interface that an open would take, or the fault that it would meet.
 pub fn placement(adapter: &Adapter) -> Result<String, Fault> {
     let device = adapter.device.as_deref();
-    if transport(adapter) == TransportKind::Verbs {
+    if host::transport_of(adapter) == TransportKind::Verbs {
         let found = host::verbs_port(device, adapter.port)?;
         return Ok(format!(
             "{} port {} on {}",

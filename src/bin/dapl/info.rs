@@ -88,6 +88,12 @@ fn show(probe: &Probe, verbose: bool, output: &Output) {
         return;
     }
     field("transport", &probe.summary());
+    if !probe.fact("warning").is_empty() {
+        field(
+            "warning",
+            &output.paint(Style::Yellow, probe.fact("warning")),
+        );
+    }
     let limit = |name| &probe.facts["limits"][name];
     let limits = format!(
         "{} endpoints, {} transfers each, {} bytes a message",

@@ -6,6 +6,7 @@ use crate::Result;
 
 pub const LIBDAT2: &str = "libdat2.so.2";
 pub const LIBDAT1: &str = "libdat.so.1";
+pub const MPI_PRELOAD: &str = "libdaplrs-mpi.so";
 
 /// The folder of our libraries: the `lib` beside the `bin` that holds this command.
 pub fn library_folder() -> Result<PathBuf> {

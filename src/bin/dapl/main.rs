@@ -8,6 +8,8 @@ mod doctor;
 mod echo;
 mod info;
 mod install;
+mod job;
+mod launcher;
 mod output;
 mod ping;
 mod probe;
@@ -49,6 +51,8 @@ enum Command {
     Bench(bench::Options),
     /// Run a DAT program or an MPI launcher on this library
     Run(run::Options),
+    /// Print the settings of `dapl run` as shell lines, for a job script
+    Env(run::EnvOptions),
     #[command(hide = true)]
     Probe(probe::Options),
     #[command(hide = true)]
@@ -64,6 +68,7 @@ fn main() -> ExitCode {
         Command::Ping(options) => ping::run(&options, &output),
         Command::Bench(options) => bench::run(&options, &output),
         Command::Run(options) => run::run(&options, &output),
+        Command::Env(options) => run::env(&options, &output),
         Command::Probe(options) => probe::answer(&options),
         Command::Echo { adapter } => echo::serve_parent(&adapter),
     };

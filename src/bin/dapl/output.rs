@@ -35,8 +35,13 @@ impl Output {
 
     /// A line of the text form.
     pub fn line(&self, text: impl Display) {
+        self.raw_line(text.to_string().as_bytes());
+    }
+
+    /// The same, where it may not be UTF-8.
+    pub fn raw_line(&self, bytes: &[u8]) {
         if !self.json {
-            print(text);
+            print(bytes);
         }
     }
 
@@ -51,7 +56,7 @@ impl Output {
     /// The whole of the JSON form.
     pub fn document(&self, value: &Value) {
         if self.json {
-            print(format_args!("{value:#}"));
+            print(format!("{value:#}").as_bytes());
         }
     }
 
@@ -61,8 +66,8 @@ impl Output {
     }
 }
 
-fn print(text: impl Display) {
-    match writeln!(io::stdout(), "{text}") {
+fn print(line: &[u8]) {
+    match io::stdout().write_all(&[line, b"\n"].concat()) {
         Ok(()) => {}
         // As if by the signal, which Rust ignores: `dapl info | head` is no error.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -6,6 +6,7 @@ use std::os::fd::FromRawFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use daplrs::host;
 use daplrs::registry::{self, Server};
 use serde_json::{Map, Value, json};
 
@@ -82,12 +83,15 @@ fn gather(
         match entry.server() {
             Server::Ours(adapter) => {
                 note("provider", "dapl-rs".to_owned());
-                note("transport", catalog::transport(&adapter).to_string());
+                note("transport", host::transport_of(&adapter).to_string());
                 let place = catalog::placement(&adapter).map_err(|fault| Trouble {
                     problem: fault.problem,
                     remedy: fault.remedy,
                 })?;
                 note("device", place);
+                if let Some(caution) = host::caution(&adapter) {
+                    note("warning", caution.to_string());
+                }
             }
             Server::Foreign | Server::Missing(_) => drop(note("provider", entry.library.clone())),
         }
@@ -137,8 +141,9 @@ fn message_in(line: &str) -> Option<&str> {
 /// The two halves of "dapl HOST:PID: OPERATION: cause; remedy".
 fn failure_in(line: &str) -> Option<(&str, &str)> {
     let message = message_in(line)?;
-    // Traces, and complaints about variables and other lines, are not why this adapter failed.
-    if !message.starts_with(char::is_lowercase) || message.starts_with("dat.conf") {
+    // Traces, warnings, and complaints about variables and other lines, are not why this adapter failed.
+    let is_aside = message.starts_with("dat.conf") || message.starts_with("adapter ");
+    if is_aside || !message.starts_with(char::is_lowercase) {
         return None;
     }
     match message.starts_with("dat_ia_open") {

@@ -1,36 +1,22 @@
-//! `dapl run`.
+//! `dapl run` and `dapl env`.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use daplrs::host;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use crate::doctor::{INTEL_MPI_LOCKED_MEMORY, LOCKED_MEMORY_REMEDY};
-use crate::output::{Output, bytes};
-use crate::{Result, install};
-
-/// Each is set unless the user has set it, or one of those after it, which it would overrule.
-const DEFAULTS: [(&str, &str, &[&str]); 3] = [
-    // OFA's providers would otherwise serve their own lines, where they are installed.
-    ("DAPL_SERVE_LEGACY", "1", &[]),
-    // Intel MPI would otherwise choose another fabric, or fall back to one without a word.
-    (
-        "I_MPI_FABRICS",
-        "dapl",
-        &["I_MPI_DEVICE", "I_MPI_FABRICS_LIST"],
-    ),
-    ("I_MPI_FALLBACK", "0", &["I_MPI_FALLBACK_DEVICE"]),
-];
+use crate::Result;
+use crate::job::{Choices, Job};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It puts this install's lib first in LD_LIBRARY_PATH, and raises `ulimit -l` to \
-its hard limit.\nUnless they are set, it sets DAPL_SERVE_LEGACY=1, I_MPI_FABRICS=dapl and I_MPI_FALLBACK=0.
+    after_help = "It puts this install's lib first in LD_LIBRARY_PATH, raises `ulimit -l` to its \
+hard limit,\nand preloads what Intel MPI needs in order to start. It gives Intel MPI's fabric, \
+thresholds and\nbuffers values that suit the adapter, unless they are set. `dapl env` shows them all.
 The exit status is the command's: 127 if it is not found, and 126 if it cannot be run.
 
 Examples:
@@ -39,15 +25,8 @@ Examples:
   dapl run -- dtest -P dapl-auto"
 )]
 pub struct Options {
-    /// The adapter for Intel MPI to open (sets I_MPI_DAPL_PROVIDER)
-    #[arg(short, long, value_name = "NAME")]
-    adapter: Option<OsString>,
-    /// The interface of the built-in adapters (sets DAPL_INTERFACE)
-    #[arg(short, long, value_name = "NAME")]
-    interface: Option<OsString>,
-    /// Also preload libdat2, for a program whose RPATH leads to another
-    #[arg(long)]
-    preload: bool,
+    #[command(flatten)]
+    choices: Choices,
     /// Print the variables that would be set, and run nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -56,26 +35,26 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+#[derive(clap::Args)]
+#[command(after_help = "In a job script, before the launcher:\n  eval \"$(dapl env)\"")]
+pub struct EnvOptions {
+    #[command(flatten)]
+    choices: Choices,
+}
+
 pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
-    let variables = variables(options)?;
-    let (Some(program), false) = (options.command.first(), options.dry_run) else {
-        let text = variables
-            .iter()
-            .map(|(name, value)| (*name, value.to_string_lossy()));
-        for (name, value) in text.clone() {
-            output.line(format_args!(
-                "export {name}='{}'",
-                value.replace('\'', r"'\''")
-            ));
-        }
-        output.document(&json!({ "environment": Value::from_iter(text) }));
+    let job = Job::new(&options.choices, &options.command)?;
+    let ([program, arguments @ ..], false) = (&job.command[..], options.dry_run) else {
+        print_variables(&job, output);
         return Ok(ExitCode::SUCCESS);
     };
     raise_locked_memory();
-    warn_of_intel_mpi_limit(program);
+    if job.has_launcher {
+        job.warn_of_locked_memory();
+    }
     let error = Command::new(program)
-        .args(&options.command[1..])
-        .envs(variables)
+        .args(arguments)
+        .envs(&job.variables)
         .exec();
     output.failure(&format!("cannot run {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
@@ -85,76 +64,28 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
     }))
 }
 
-fn variables(options: &Options) -> Result<BTreeMap<&'static str, OsString>> {
-    let folder = install::library_folder()?;
-    let mut variables = BTreeMap::new();
-    let mut put_first = |name, path: &Path, separators: &[char]| -> Result<()> {
-        if path.to_string_lossy().contains(separators) {
-            return Err(format!("{name} cannot hold the path {path:?}; move the install").into());
-        }
-        let mut value = path.as_os_str().to_owned();
-        // An empty element would stand for the current folder.
-        if let Some(rest) = std::env::var_os(name).filter(|rest| !rest.is_empty()) {
-            value.extend([OsStr::new(":"), &rest]);
-        }
-        variables.insert(name, value);
-        Ok(())
-    };
-    put_first("LD_LIBRARY_PATH", &folder, &[':', ';'])?;
-    if options.preload {
-        put_first("LD_PRELOAD", &folder.join(install::LIBDAT2), &[' '])?;
+pub fn env(options: &EnvOptions, output: &Output) -> Result<ExitCode> {
+    let job = Job::new(&options.choices, &[])?;
+    print_variables(&job, output);
+    output.line(r#"ulimit -S -l "$(ulimit -H -l)""#);
+    raise_locked_memory();
+    job.warn_of_locked_memory();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_variables(job: &Job, output: &Output) {
+    for (name, value) in &job.variables {
+        let parts = value.as_encoded_bytes().split(|&byte| byte == b'\'');
+        let quoted = parts.collect::<Vec<_>>().join(&br"'\''"[..]);
+        output.raw_line(&[b"export ", name.as_bytes(), b"='", &quoted, b"'"].concat());
     }
-    for (name, value, rivals) in DEFAULTS {
-        if rivals
-            .iter()
-            .chain([&name])
-            .all(|name| std::env::var_os(name).is_none())
-        {
-            variables.insert(name, value.into());
-        }
-    }
-    variables.extend(
-        options
-            .adapter
-            .clone()
-            .map(|name| ("I_MPI_DAPL_PROVIDER", name)),
-    );
-    variables.extend(
-        options
-            .interface
-            .clone()
-            .map(|name| (host::INTERFACE_VARIABLE, name)),
-    );
-    Ok(variables)
+    let variables = job.variables.iter();
+    let text = variables.map(|(name, value)| (*name, value.to_string_lossy()));
+    output.document(&json!({ "environment": Value::from_iter(text) }));
 }
 
 fn raise_locked_memory() {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
-        }
-    }
-}
-
-/// Intel MPI refuses before it loads the library, so only this command can explain.
-fn warn_of_intel_mpi_limit(program: &OsStr) {
-    let name = Path::new(program)
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy();
-    let is_launcher = name.starts_with("mpiexec") || name.starts_with("mpirun");
-    let low = host::locked_memory_limit().filter(|limit| *limit < INTEL_MPI_LOCKED_MEMORY);
-    if let (true, Some(limit)) = (is_launcher, low) {
-        let (limit, least) = (bytes(limit), bytes(INTEL_MPI_LOCKED_MEMORY));
-        eprintln!(
-            "dapl: `ulimit -l` is {limit}, and Intel MPI refuses DAPL under {least}; \
-             {LOCKED_MEMORY_REMEDY}"
-        );
-    }
+    let maximum = getrlimit(Resource::Memlock).maximum;
+    let current = maximum;
+    let _ = setrlimit(Resource::Memlock, Rlimit { current, maximum });
 }

@@ -32,6 +32,9 @@ pub fn check(named: &[String], report: &mut Report) {
                 "correct it as dapl-env(7) shows, or unset it",
             );
         }
+        if let Some((problem, remedy)) = probe.fact("warning").split_once("; ") {
+            report.add(Severity::Warning, format!("{name}: {problem}"), remedy);
+        }
         let Some(trouble) = &probe.trouble else {
             report.ok(format!(
                 "{name}: sent, wrote and read intact over {}",

@@ -7,8 +7,9 @@ mod report;
 
 use std::process::ExitCode;
 
-use daplrs::host::{self, Cause, Device, Fault};
-use daplrs::registry;
+use daplrs::adapter::TransportKind;
+use daplrs::host::{self, Automatic, Cause, Device, Fault, Flaw, Unfit};
+use daplrs::registry::{self, Server};
 
 use crate::output::{Output, bytes};
 use report::{Report, Severity};
@@ -38,7 +39,7 @@ pub fn run(options: &Options, output: &Output) -> ExitCode {
     if host::has_rdma_device() {
         kernel::check(report.section("kernel"));
     }
-    locked_memory(report.section("memory"));
+    locked_memory(&options.adapters, report.section("memory"));
     adapters::check(&options.adapters, report.section("adapters"));
     report.finish()
 }
@@ -70,6 +71,12 @@ fn devices(report: &mut Report) {
         report.ok("this host has no RDMA device, so dapl-auto uses shared memory and TCP");
     }
     for name in names {
+        if let Some(unfit) = Unfit::of(&name) {
+            report.ok(format!("{unfit}, so it is used only when it is named"));
+            if unfit.flaw == Flaw::NoReliableConnections {
+                continue;
+            }
+        }
         let ports = match Device::query(&name) {
             Ok(device) => device.ports,
             Err(fault) => {
@@ -102,24 +109,35 @@ fn devices(report: &mut Report) {
     }
 }
 
-fn locked_memory(report: &mut Report) {
+fn locked_memory(named: &[String], report: &mut Report) {
     let Some(limit) = host::locked_memory_limit() else {
         return report.ok("locked memory is unlimited");
+    };
+    let is_verbs = |name: &String| match registry::find(name).map(|entry| entry.server()) {
+        Some(Server::Ours(adapter)) => host::transport_of(&adapter) == TransportKind::Verbs,
+        server => server == Some(Server::Foreign),
+    };
+    let uses_verbs = match named {
+        [] => host::automatic() == Automatic::Verbs,
+        _ => host::has_rdma_device() && named.iter().any(is_verbs),
     };
     let state = format!("locked memory is limited to {} (`ulimit -l`)", bytes(limit));
     let intel = format!(
         "Intel MPI refuses DAPL under {}",
         bytes(INTEL_MPI_LOCKED_MEMORY)
     );
-    let verbs = "verbs can register no more than that";
-    let (severity, effect) = match (host::has_rdma_device(), limit < INTEL_MPI_LOCKED_MEMORY) {
-        (true, true) => (Severity::Fault, format!("{verbs}, and {intel}")),
-        (true, false) => (Severity::Warning, verbs.to_owned()),
-        (false, true) => (
+    let verbs = format!("{state}: verbs can register no more than that");
+    match (uses_verbs, limit < INTEL_MPI_LOCKED_MEMORY) {
+        (true, true) => {
+            let problem = format!("{verbs}, and {intel}");
+            report.add(Severity::Fault, problem, LOCKED_MEMORY_REMEDY);
+        }
+        (true, false) => report.add(Severity::Warning, verbs, LOCKED_MEMORY_REMEDY),
+        (false, true) => report.add(
             Severity::Warning,
-            format!("shm and tcp lock none, but {intel}"),
+            format!("{state}: shm and tcp lock none, but by itself {intel}"),
+            format!("start jobs with `dapl run` or `dapl env`, or {LOCKED_MEMORY_REMEDY}"),
         ),
-        (false, false) => return report.ok(format!("{state}, and shm and tcp lock none")),
-    };
-    report.add(severity, format!("{state}: {effect}"), LOCKED_MEMORY_REMEDY);
+        (false, false) => report.ok(format!("{state}, and shm and tcp lock none")),
+    }
 }

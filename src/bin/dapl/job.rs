@@ -1,0 +1,222 @@
+//! The environment in which an unmodified job runs on this library.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use daplrs::adapter::TransportKind;
+use daplrs::registry::{self, Entry, Server};
+use daplrs::{host, messages, settings};
+
+use crate::doctor::{INTEL_MPI_LOCKED_MEMORY, LOCKED_MEMORY_REMEDY};
+use crate::launcher::{self, Setting};
+use crate::output::bytes;
+use crate::{Result, catalog, install};
+
+/// It is set unless the user has set it, or one of those after it, which it would overrule.
+type Default = (&'static str, &'static str, &'static [&'static str]);
+
+const ALWAYS: [Default; 3] = [
+    // OFA's providers would otherwise serve their own lines, where they are installed.
+    ("DAPL_SERVE_LEGACY", "1", &[]),
+    // Intel MPI would otherwise choose another fabric, or fall back to one without a word.
+    (
+        "I_MPI_FABRICS",
+        "dapl",
+        &["I_MPI_DEVICE", "I_MPI_FABRICS_LIST"],
+    ),
+    ("I_MPI_FALLBACK", "0", &["I_MPI_FALLBACK_DEVICE"]),
+];
+
+/// Intel MPI gives each peer its own buffers, so a larger job keeps its small ones.
+const MOST_RANKS_FOR_LARGE_BUFFERS: u64 = 64;
+/// Those of Slurm, PBS, LSF and Grid Engine.
+const JOB_SIZE_VARIABLES: [&str; 4] = ["SLURM_NTASKS", "PBS_NP", "LSB_DJOB_NUMPROC", "NSLOTS"];
+
+/// Has the preload tell Intel MPI that locked memory is unlimited.
+const WAIVER: Default = ("DAPL_WAIVE_MEMLOCK", "1", &[]);
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// The adapter for Intel MPI to open (sets I_MPI_DAPL_PROVIDER)
+    #[arg(short, long, value_name = "NAME")]
+    adapter: Option<OsString>,
+    /// The interface of the built-in adapters (sets DAPL_INTERFACE)
+    #[arg(short, long, value_name = "NAME")]
+    interface: Option<OsString>,
+    /// Also preload libdat2, for a program whose RPATH leads to another
+    #[arg(long)]
+    preload: bool,
+    /// Do not preload the help that Intel MPI needs to start (or set DAPL_MPI_PRELOAD=0)
+    #[arg(long)]
+    no_mpi_preload: bool,
+}
+
+pub struct Job {
+    /// Those that we set.
+    pub variables: BTreeMap<&'static str, OsString>,
+    pub command: Vec<OsString>,
+    pub has_launcher: bool,
+    settings: Vec<Setting>,
+    locks_memory: bool,
+}
+
+impl Job {
+    pub fn new(choices: &Choices, command: &[OsString]) -> Result<Self> {
+        let mut job = Self {
+            variables: BTreeMap::new(),
+            command: command.to_vec(),
+            has_launcher: launcher::position(command).is_some(),
+            settings: launcher::settings(command),
+            locks_memory: false,
+        };
+        for (name, value) in [
+            ("I_MPI_DAPL_PROVIDER", &choices.adapter),
+            (host::INTERFACE_VARIABLE, &choices.interface),
+        ] {
+            job.variables.extend(value.clone().map(|it| (name, it)));
+        }
+        job.set_defaults(&ALWAYS);
+
+        messages::init();
+        let transport = job.transport();
+        job.locks_memory = transport == Some(TransportKind::Verbs);
+        let helps =
+            !choices.no_mpi_preload && settings::number("DAPL_MPI_PRELOAD", 0..=1) != Some(0);
+        if let Some(software) = transport.filter(|_| !job.locks_memory) {
+            job.tune_for(software);
+        }
+        // If none opens, Intel MPI must get far enough for the library to say why.
+        if helps && !job.locks_memory {
+            job.set_defaults(&[WAIVER]);
+        }
+        let folder = install::library_folder()?;
+        if folder.to_string_lossy().contains([':', ';']) {
+            let problem = format!("LD_LIBRARY_PATH cannot hold the path {folder:?}");
+            return Err(format!("{problem}; move the install").into());
+        }
+        job.extend_list("LD_LIBRARY_PATH", Some(&folder), None);
+        // LD_PRELOAD cannot hold a space, but a bare name is sought on the library path.
+        let library = |name| match folder.to_string_lossy().contains(' ') {
+            true => PathBuf::from(name),
+            false => folder.join(name),
+        };
+        // The help is last, so that a `getrlimit` of the user's stays in force.
+        let first = choices.preload.then(|| library(install::LIBDAT2));
+        let last = helps.then(|| library(install::MPI_PRELOAD));
+        if first.is_some() || last.is_some() {
+            job.extend_list("LD_PRELOAD", first.as_deref(), last.as_deref());
+        }
+        Ok(job)
+    }
+
+    /// What the ranks will see.
+    fn value(&self, name: &str) -> Option<OsString> {
+        let given = self.settings.iter().rfind(|setting| setting.name == name);
+        let value = given.map(|it| &it.value).or(self.variables.get(name));
+        value.cloned().or_else(|| std::env::var_os(name))
+    }
+
+    fn set_defaults(&mut self, defaults: &[Default]) {
+        for &(name, value, rivals) in defaults {
+            let mut names = rivals.iter().chain([&name]);
+            if names.all(|name| self.value(name).is_none()) {
+                self.variables.insert(name, value.into());
+            }
+        }
+    }
+
+    /// Intel MPI's own values suit InfiniBand. `docs/configuration.md` gives the reasons for these.
+    fn tune_for(&mut self, transport: TransportKind) {
+        // A buffer holds the longest message that is copied, and its header.
+        let (threshold, buffer_size, spins) = match transport {
+            TransportKind::Tcp => ("131072", "131200", "8"),
+            _ => ("65000", "65152", "16"),
+        };
+        let rivals = &[
+            "I_MPI_EAGER_THRESHOLD",
+            "I_MPI_RDMA_EAGER_THRESHOLD",
+            "RDMA_IBA_EAGER_THRESHOLD",
+        ];
+        self.set_defaults(&[("I_MPI_DAPL_DIRECT_COPY_THRESHOLD", threshold, rivals)]);
+
+        let size = |name| self.value(name)?.to_str()?.parse().ok();
+        let ranks =
+            launcher::ranks(&self.command).or(JOB_SIZE_VARIABLES.into_iter().find_map(size));
+        if ranks.is_none_or(|ranks| ranks <= MOST_RANKS_FOR_LARGE_BUFFERS) {
+            self.set_defaults(&[
+                (
+                    "I_MPI_DAPL_BUFFER_SIZE",
+                    buffer_size,
+                    &["I_MPI_RDMA_BUFFER_SIZE", "I_MPI_RDMA_VBUF_TOTAL_SIZE"],
+                ),
+                (
+                    "I_MPI_DAPL_BUFFER_NUM",
+                    "8",
+                    &["I_MPI_RDMA_BUFFER_NUM", "NUM_RDMA_BUFFER"],
+                ),
+            ]);
+        }
+        // It would govern another fabric too.
+        if self.value("I_MPI_FABRICS").is_some_and(|it| it == "dapl") {
+            self.set_defaults(&[("I_MPI_SPIN_COUNT", spins, &["I_MPI_WAIT_MODE"])]);
+        }
+    }
+
+    /// Puts ours around the user's entries, in the environment and on the launcher's command line.
+    fn extend_list(&mut self, name: &'static str, first: Option<&Path>, last: Option<&Path>) {
+        let [first, last] = [first, last].map(|path| path.map(|it| it.as_os_str().as_bytes()));
+        let extended = |theirs: &OsStr| {
+            let theirs = theirs.as_bytes().split(|&byte| byte == b':');
+            let theirs = theirs.filter(|&entry| {
+                // An empty one would stand for the current folder.
+                !entry.is_empty() && Some(entry) != first && Some(entry) != last
+            });
+            let entries: Vec<_> = first.into_iter().chain(theirs).chain(last).collect();
+            OsStr::from_bytes(&entries.join(&b':')).to_owned()
+        };
+        let inherited = std::env::var_os(name).unwrap_or_default();
+        self.variables.insert(name, extended(&inherited));
+        for setting in self.settings.iter().filter(|it| it.name == name) {
+            setting.rewrite(&mut self.command, &extended(&setting.value));
+        }
+    }
+
+    /// Of the adapter that Intel MPI would open on this host, if there is one.
+    fn transport(&self) -> Option<TransportKind> {
+        for name in registry::ADAPTER_VARIABLES {
+            if let Some(value) = self.value(name) {
+                // SAFETY: this process has one thread.
+                unsafe { std::env::set_var(name, value) };
+            }
+        }
+        let if_it_opens = |entry: Entry| match entry.server() {
+            Server::Missing(_) => None,
+            _ if entry.absent_device().is_some() => None,
+            Server::Ours(adapter) => {
+                (catalog::placement(&adapter).is_ok()).then(|| host::transport_of(&adapter))
+            }
+            Server::Foreign => host::has_rdma_device().then_some(TransportKind::Verbs),
+        };
+        (registry::intel_mpi_candidates().into_iter()).find_map(if_it_opens)
+    }
+
+    /// Intel MPI refuses before it loads the library, so only this command can explain.
+    pub fn warn_of_locked_memory(&self) {
+        let is_waived = self.variables.contains_key("LD_PRELOAD")
+            && self.value(WAIVER.0).is_some_and(|value| value == WAIVER.1);
+        let low = host::locked_memory_limit().filter(|&limit| limit < INTEL_MPI_LOCKED_MEMORY);
+        if let Some(limit) = low.filter(|_| !is_waived) {
+            let (limit, least) = (bytes(limit), bytes(INTEL_MPI_LOCKED_MEMORY));
+            let effect = match self.locks_memory {
+                true => "too low for verbs, which locks what it registers",
+                false => "and the preload is off",
+            };
+            eprintln!(
+                "dapl: `ulimit -l` is {limit}, {effect}: Intel MPI refuses DAPL under {least}; \
+                 {LOCKED_MEMORY_REMEDY}"
+            );
+        }
+    }
+}
