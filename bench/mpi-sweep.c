@@ -1,16 +1,20 @@
 /* Times MPI messages of many sizes in several patterns, over whichever fabric the launcher chose. */
 #include "harness.h"
 
+#include <fcntl.h>
 #include <mpi.h>
 #include <regex.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char usage[] = "usage: mpi-sweep BATCH-MICROSECONDS PATTERNS BYTES...\n"
                             "Prints \"PATTERN-BYTES MICROSECONDS\" for each pattern that the regular expression\n"
-                            "matches: the median of five batches. It needs an even number of ranks.";
+                            "matches: the median of five batches. It needs an even number of ranks.\n"
+                            "Jobs take turns, a case at a time, if each rank reads a byte from the named pipe\n"
+                            "$TURN_FROM.RANK and writes one to $TURN_TO.RANK.";
 
 enum { BATCHES = 5, WINDOW = 32, LARGEST = 4 << 20 };
 
@@ -149,6 +153,16 @@ static double measure(const struct pattern *pattern, int size, long batch_us) {
     return times[BATCHES / 2];
 }
 
+/* -1 if this job runs alone. */
+static int open_turns(const char *variable) {
+    char *path;
+    if (!getenv(variable) || asprintf(&path, "%s.%d", getenv(variable), rank) < 0) return -1;
+    int turns = open(path, O_RDWR);
+    if (turns < 0) die("cannot open %s", path);
+    free(path);
+    return turns;
+}
+
 int main(int argc, char **argv) {
     const char *launched_as = getenv("PMI_RANK");
     regex_t wanted;
@@ -162,12 +176,16 @@ int main(int argc, char **argv) {
     partner = rank ^ 1;
     /* Patterns round their shares up. */
     buffers = make_buffers(LARGEST + 8 * ranks);
+    int from = open_turns("TURN_FROM"), to = open_turns("TURN_TO");
     for (int i = 3; i < argc; i++) {
         long size = positive(argv[i]);
         if (size > LARGEST) die("%ld bytes are more than %d", size, LARGEST);
         for (const struct pattern *each = patterns; each < patterns + sizeof patterns / sizeof *patterns; each++) {
             if (regexec(&wanted, each->name, 0, NULL, 0)) continue;
+            char turn;
+            if (from >= 0 && read(from, &turn, 1) != 1) die("cannot wait for a turn");
             double time = measure(each, size, positive(argv[1]));
+            if (to >= 0 && write(to, "", 1) != 1) die("cannot pass on the turn");
             if (rank == 0) printf("%s-%ld %.4f\n", each->name, size, time);
         }
     }

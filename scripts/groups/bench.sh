@@ -17,8 +17,11 @@ cpus() {
 
 targets_met() { rows "$1" | tee /dev/stderr | grep -q " 0 missed. Failed rows: 0"; }
 
+sweeps() { rows '^sweep-(shm|tcp)-2$' | tee /dev/stderr | grep -c -E '^sweep-.*-(worst|mean) .* [0-9.]+ ' | grep -x 4; }
+
 host() {
     check "the ping-pong and floor programs run" rows '1MiB/(socket|vm-writev)|shm-mpi-1MiB'
+    check "the sweep gives its two figures" sweeps
     check "an idle connection stays within its memory" targets_met idle-KiB-100$
     check "registering memory makes no system call" targets_met lmr-system-calls
 }
