@@ -117,14 +117,34 @@ static void overflow_the_ring(struct peer parent) {
     meet(parent);
 }
 
-TEST(a_writer_that_waits_for_room_wakes_a_reader_that_stopped_polling) {
-    struct peer peer = start_writer(overflow_the_ring, HOUR);
+enum { PIECE = 4000, PIECES = OVERFLOWING / PIECE };
+
+static void overflow_the_ring_in_pieces(struct peer parent) {
+    open_end(parent, connect_to);
+    compose(OVERFLOWING);
+    meet(parent);
+    for (size_t at = 0; at < PIECES * PIECE; at += PIECE)
+        OK(post_write(end, local(memory, at, PIECE), remote(&theirs, at, PIECE), at, DAT_COMPLETION_SUPPRESS_FLAG));
+    meet(parent);
+    meet(parent);
+}
+
+static void stop_polling_before(void (*writer)(struct peer)) {
+    struct peer peer = start_writer(writer, HOUR);
     /* On tcp such a message has not begun, and its writer has no way to wake the reader. */
     if (!runs_on(end->node, "tcp")) poll_for_a_while(end->requests);
     meet(peer);
     watch_the_last_byte(OVERFLOWING);
     meet(peer);
     part(peer);
+}
+
+TEST(a_write_that_waits_for_room_wakes_a_reader_that_stopped_polling) {
+    stop_polling_before(overflow_the_ring);
+}
+
+TEST(so_does_the_last_of_several) {
+    stop_polling_before(overflow_the_ring_in_pieces);
 }
 
 static void send_early(struct peer other, size_t size) {

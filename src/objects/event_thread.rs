@@ -23,7 +23,9 @@ pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: Stand
         while home.gate.is_wanted() && woken.elapsed() < COURTESY {
             std::thread::yield_now();
         }
-        let Some(mut room) = home.gate.enter() else {
+        let at_once = home.gate.try_enter();
+        let was_in_a_call = at_once.is_none();
+        let Some(mut room) = at_once.or_else(|| home.gate.enter()) else {
             return;
         };
         let Some(ia) = room
@@ -33,7 +35,7 @@ pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: Stand
         else {
             return;
         };
-        wakeups.iter().for_each(|&wakeup| ia.serve(wakeup));
+        (wakeups.iter()).for_each(|&wakeup| ia.serve(wakeup, was_in_a_call));
         let due = std::mem::take(&mut ia.due_agents);
         let (outgoing, borrowed_evd) = (std::mem::take(&mut ia.outgoing), ia.borrowed_evd);
         drop(room);
@@ -51,9 +53,11 @@ pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: Stand
 }
 
 impl<T: Transport> Ia<T> {
-    fn serve(&mut self, wakeup: Wakeup) {
+    fn serve(&mut self, wakeup: Wakeup, was_in_a_call: bool) {
         match wakeup {
             Wakeup::Data => self.transport.serve_data(),
+            // Polls that each copy much are few, but their thread is not watching memory.
+            Wakeup::PollingStopped if was_in_a_call => self.transport.stop_polling(),
             Wakeup::PollingStopped => self.transport.polling_stopped(),
             Wakeup::Control(token, readiness) => self.transport.serve_control(token, readiness),
             Wakeup::Alarm => {

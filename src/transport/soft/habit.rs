@@ -43,7 +43,12 @@ impl Habit {
     pub fn note_poll(&mut self, traffic: u64) -> bool {
         self.note_call();
         self.streak = (self.streak + 1) % POLLS_BEFORE_STANDBY;
-        self.streak == 0 && traffic - self.mark >= self.penalty
+        if self.streak != 0 {
+            return false;
+        }
+        // Polls pay too, for a peer's direct writes are traffic that we never see.
+        self.penalty = self.penalty.saturating_sub(1);
+        traffic - self.mark >= self.penalty
     }
 
     /// For a request outside standby.
@@ -99,8 +104,19 @@ mod tests {
     fn penalty_after(habit: &mut Habit, saved: u64, called_after: Duration) -> u64 {
         habit.note_standby(0);
         habit.judge(saved, called_after);
-        let mut traffic = (0..).step_by(TRIFLE as usize);
-        traffic.find(|&it| is_trusted(habit, it)).unwrap()
+        habit.penalty
+    }
+
+    #[test]
+    fn a_penalty_is_paid_by_traffic_or_by_polls_alone() {
+        let mut habit = Habit::default();
+        let penalty = penalty_after(&mut habit, 1, Duration::ZERO);
+        assert!(!is_trusted(&mut habit, penalty / 2) && is_trusted(&mut habit, penalty));
+        let penalty = penalty_after(&mut habit, 1, Duration::ZERO);
+        assert_eq!(
+            (1..=penalty).find(|_| is_trusted(&mut habit, 0)),
+            Some(penalty)
+        );
     }
 
     #[test]

@@ -87,6 +87,9 @@ impl Soft {
         let queue = &mut self.queues[index];
         let Some(link) = &mut queue.link else { return };
         let is_leaving = queue.outbound.has_unsent();
+        if !is_leaving && let Link::Shm(link) = link {
+            link.finish_urging();
+        }
         let is_midway = is_leaving || link.is_mid_message() && !queue.is_stalled;
         match (queue.midway, is_midway) {
             (Midway::No, false) => return,

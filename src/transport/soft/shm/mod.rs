@@ -50,7 +50,7 @@ pub struct ShmLink {
     /// How much of the current message is in the ring, and the mark after its last lent part.
     sent: u32,
     loan: Option<u64>,
-    /// The writer's mark when the peer was last urged.
+    /// The writer's mark when the peer was last urged, or 0 once all that waited has left.
     urged_at: u64,
     is_mid_message: bool,
     /// Records written since one was read, and the other way round.
@@ -237,6 +237,13 @@ impl ShmLink {
         let mark = self.writer.mark();
         // Only once for the same records, or two that are stuck would wake each other for ever.
         if self.writer.is_full() && std::mem::replace(&mut self.urged_at, mark) != mark {
+            self.wake_peer();
+        }
+    }
+
+    /// A peer that had to be urged would not find the last of what waited either.
+    pub fn finish_urging(&mut self) {
+        if std::mem::take(&mut self.urged_at) != 0 {
             self.wake_peer();
         }
     }
