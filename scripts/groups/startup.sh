@@ -63,6 +63,8 @@ host() {
         as_user env LD_PRELOAD=libm.so.6 "$dapl" run -- "${hydra[@]}" -n 2 "$limits"
     check "the launcher's own LD_PRELOAD keeps ours" exits 0 "preloads libm.so.6:/.*/libdaplrs-mpi.so" \
         as_user "$dapl" run -- "${hydra[@]}" -genv LD_PRELOAD libm.so.6 -n 2 "$limits"
+    check "one program's -env is not another's" exits 0 "^lo dapl$" env DAPL_INTERFACE=lo "$dapl" run -- \
+        sh -c 'printenv DAPL_INTERFACE I_MPI_FABRICS | xargs' mpiexec -env DAPL_INTERFACE eth9 -env I_MPI_FABRICS tcp a : b
     check "the preload reaches ranks on other hosts" reaches_other_hosts
     check "the flag turns the preload off, and the limit is then explained" exits 1 "is 64 KiB.*preload is off" \
         as_user "$dapl" run --no-mpi-preload -- sh -c "printenv LD_PRELOAD" mpiexec
@@ -75,7 +77,7 @@ host() {
     check "so it does from a folder with a space" exits 0 "^64"$'\n'"PASSED$" job_script "$moved/bin/dapl"
     check "dapl env quotes any text" text_stays_text
 
-    check "run tunes Intel MPI for shm" tunes "NUM SIZE THRESHOLD COUNT" -a shm -- mpirun -n 64 ./solver
+    check "run tunes Intel MPI for shm" tunes "NUM SIZE THRESHOLD COUNT" -a shm -- mpirun -n 64 ./solver -n 1000
     I_MPI_EAGER_THRESHOLD=1000 check "run overrules no tuning of the user's" \
         tunes "NUM COUNT" -a tcp -- mpirun -genv I_MPI_RDMA_BUFFER_SIZE 4096 ./solver
     check "a large job keeps small buffers" tunes "THRESHOLD COUNT" -a tcp -- mpirun -n 60 ./a : -np 5 ./b

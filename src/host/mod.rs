@@ -80,6 +80,11 @@ pub fn locked_memory_limit() -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
+/// Not by `if_nametoindex`, which for root runs `modprobe` on each name that is absent.
+pub fn has_interface(name: &str) -> bool {
+    interface::list().is_ok_and(|all| all.iter().any(|interface| interface.name == name))
+}
+
 /// The name of the interface that holds `address`.
 pub fn interface_of(address: IpAddr) -> Option<String> {
     let interfaces = interface::list().ok()?;

@@ -4,6 +4,7 @@ use super::conf::{self, BadLine, Version};
 use super::entry::{Entry, Origin};
 use super::{intel_mpi, legacy, library};
 use crate::adapter::{Adapter, Api, TransportKind};
+use crate::host::{self, Automatic};
 use crate::messages::REGISTRY;
 use once_cell::race::OnceBox;
 use std::collections::HashSet;
@@ -163,9 +164,16 @@ impl Catalog {
 
     /// What `dat_registry_list_providers` tells a program of `api`, with the version it tells.
     pub fn listed(&self, api: Api) -> Vec<(&Entry, Version)> {
+        // Programs choose from the list unaided, and Intel MPI takes verbs wherever it stands.
+        let leads_to_unfit_device = |entry: &Entry| {
+            entry.is_built_in_verbs()
+                && !intel_mpi::named_adapters().contains(&entry.name)
+                && matches!(host::automatic(), Automatic::Shm(Some(_)))
+        };
         let mut seen = HashSet::new();
         self.entries
             .iter()
+            .filter(|entry| !leads_to_unfit_device(entry))
             .filter_map(|entry| Some((entry, entry.listed_version(api)?)))
             .filter(|&(entry, version)| seen.insert((&entry.name, version, entry.thread_safe)))
             .collect()

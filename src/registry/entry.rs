@@ -134,10 +134,13 @@ impl Entry {
 
     /// Whether the entry is there on every host, and this one just lacks its hardware.
     pub fn is_for_other_hardware(&self) -> bool {
-        let needs_device = self.origin == Origin::BuiltIn && self.name == "dapl-verbs";
         let connects = |name: &String| Flaw::of(name) != Some(Flaw::NoReliableConnections);
         let has_device = || host::device_names().map_or(true, |names| names.iter().any(connects));
-        self.absent_device().is_some() || (needs_device && !has_device())
+        self.absent_device().is_some() || (self.is_built_in_verbs() && !has_device())
+    }
+
+    pub(super) fn is_built_in_verbs(&self) -> bool {
+        self.origin == Origin::BuiltIn && self.name == "dapl-verbs"
     }
 
     /// Whether our provider can serve this entry, in either API and with any threads.

@@ -1,6 +1,7 @@
 //! The adapters that a job names to Intel MPI, which opens only those that it finds listed.
 
 use super::{Entry, catalog, find};
+use crate::adapter::Api;
 
 /// The variables that decide which adapter it opens, and what that is on.
 pub const ADAPTER_VARIABLES: [&str; 6] = [
@@ -30,11 +31,16 @@ pub fn named_adapters() -> Vec<String> {
     required_adapter().into_iter().chain(preferred).collect()
 }
 
-/// The entries that it tries, in order, until one opens.
-pub fn intel_mpi_candidates() -> Vec<Entry> {
-    let named = named_adapters().into_iter().filter_map(|name| find(&name));
+/// The entries that it chooses from, in groups: it takes the first group in which one opens, and
+/// within that prefers verbs.
+pub fn intel_mpi_candidates() -> Vec<Vec<Entry>> {
+    let alone = |name: String| Vec::from_iter(find(&name));
+    let listed = catalog().listed(Api::Dat2).into_iter();
+    let listed = listed.map(|(entry, _)| entry.clone()).collect();
     match required_adapter() {
-        Some(name) => Vec::from_iter(find(&name)),
-        None => named.chain(catalog().entries.clone()).collect(),
+        Some(name) => vec![alone(name)],
+        None => (named_adapters().into_iter().map(alone))
+            .chain([listed])
+            .collect(),
     }
 }

@@ -2,7 +2,6 @@
 
 use crate::adapter::{Adapter, TransportKind};
 use crate::{host, settings};
-use std::ffi::CString;
 
 /// These find their device by IP address, and ignore the port of their line.
 const CMA_LIBRARIES: [&str; 2] = ["libdaplofa", "libdaplcma"];
@@ -40,11 +39,8 @@ pub fn is_dead_line(library_stem: &str, device: &str) -> bool {
 }
 
 fn is_present(device: &str) -> bool {
-    let is_interface = CString::new(device).is_ok_and(|name| {
-        // SAFETY: the name is terminated.
-        unsafe { libc::if_nametoindex(name.as_ptr()) != 0 }
-    });
-    is_interface || host::device_names().is_ok_and(|names| names.iter().any(|name| name == device))
+    host::has_interface(device)
+        || host::device_names().is_ok_and(|names| names.iter().any(|name| name == device))
 }
 
 /// The adapter that a stock name stands for, if this host has its device.

@@ -111,9 +111,9 @@ impl Job {
         Ok(job)
     }
 
-    /// What the ranks will see.
+    /// What the ranks will see, where they all see the same.
     fn value(&self, name: &str) -> Option<OsString> {
-        let given = self.settings.iter().rfind(|setting| setting.name == name);
+        let given = (self.settings.iter()).rfind(|it| it.is_for_all && it.name == name);
         let value = given.map(|it| &it.value).or(self.variables.get(name));
         value.cloned().or_else(|| std::env::var_os(name))
     }
@@ -168,11 +168,9 @@ impl Job {
     fn extend_list(&mut self, name: &'static str, first: Option<&Path>, last: Option<&Path>) {
         let [first, last] = [first, last].map(|path| path.map(|it| it.as_os_str().as_bytes()));
         let extended = |theirs: &OsStr| {
-            let theirs = theirs.as_bytes().split(|&byte| byte == b':');
-            let theirs = theirs.filter(|&entry| {
-                // An empty one would stand for the current folder.
-                !entry.is_empty() && Some(entry) != first && Some(entry) != last
-            });
+            // An empty list has no entry, though an empty entry stands for the current folder.
+            let theirs = (theirs.as_bytes().split(|&byte| byte == b':'))
+                .filter(|&entry| !theirs.is_empty() && Some(entry) != first && Some(entry) != last);
             let entries: Vec<_> = first.into_iter().chain(theirs).chain(last).collect();
             OsStr::from_bytes(&entries.join(&b':')).to_owned()
         };
@@ -185,9 +183,10 @@ impl Job {
 
     /// Of the adapter that Intel MPI would open on this host, if there is one.
     fn transport(&self) -> Option<TransportKind> {
+        // The library reads them from our own environment. Every rank gets these values anyway.
         for name in registry::ADAPTER_VARIABLES {
             if let Some(value) = self.value(name) {
-                // SAFETY: this process has one thread.
+                // SAFETY: this process has started no thread yet.
                 unsafe { std::env::set_var(name, value) };
             }
         }
@@ -199,7 +198,10 @@ impl Job {
             }
             Server::Foreign => host::has_rdma_device().then_some(TransportKind::Verbs),
         };
-        (registry::intel_mpi_candidates().into_iter()).find_map(if_it_opens)
+        (registry::intel_mpi_candidates().into_iter()).find_map(|group| {
+            let opening = group.into_iter().filter_map(if_it_opens);
+            opening.min_by_key(|&transport| transport != TransportKind::Verbs)
+        })
     }
 
     /// Intel MPI refuses before it loads the library, so only this command can explain.

@@ -8,6 +8,8 @@ use std::path::Path;
 pub struct Setting {
     pub name: String,
     pub value: OsString,
+    /// An `-env` is only for its own program, if `:` separates several.
+    pub is_for_all: bool,
     /// The word that ends with the value.
     word: usize,
 }
@@ -28,22 +30,33 @@ pub fn position(command: &[OsString]) -> Option<usize> {
     })
 }
 
-/// The sum of its `-n` options, if it has any.
+/// The sum of each program's first `-n`. A later one is the program's own.
 pub fn ranks(command: &[OsString]) -> Option<u64> {
-    let pairs = command[position(command)?..].windows(2);
-    let counts = pairs.filter(|pair| pair[0] == "-n" || pair[0] == "-np");
-    (counts.filter_map(|pair| pair[1].to_str()?.parse().ok())).reduce(u64::saturating_add)
+    let count = |section: &[OsString]| {
+        let pair = section
+            .windows(2)
+            .find(|pair| pair[0] == "-n" || pair[0] == "-np")?;
+        pair[1].to_str()?.parse().ok()
+    };
+    let sections = command[position(command)?..].split(|word| word == ":");
+    sections.filter_map(count).reduce(u64::saturating_add)
 }
 
 pub fn settings(command: &[OsString]) -> Vec<Setting> {
     let setting = |word: usize| {
+        let is_for_all = command[word - 1] == "-genv" || !command.contains(&":".into());
         let mut parts = command.get(word)?.as_bytes().splitn(2, |&it| it == b'=');
         let name = String::from_utf8_lossy(parts.next()?).into_owned();
         let (value, word) = match parts.next() {
             Some(value) => (OsStr::from_bytes(value).to_owned(), word),
             None => (command.get(word + 1)?.clone(), word + 1),
         };
-        Some(Setting { name, value, word })
+        Some(Setting {
+            name,
+            value,
+            is_for_all,
+            word,
+        })
     };
     (position(command).unwrap_or(command.len())..command.len())
         .filter(|&word| command[word] == "-genv" || command[word] == "-env")
