@@ -129,10 +129,9 @@ impl Job {
 
     /// Intel MPI's own values suit InfiniBand. `docs/configuration.md` gives the reasons for these.
     fn tune_for(&mut self, transport: TransportKind) {
-        // A buffer holds the longest message that is copied, and its header.
-        let (threshold, buffer_size, spins) = match transport {
-            TransportKind::Tcp => ("131072", "131200", "8"),
-            _ => ("65000", "65152", "16"),
+        let (threshold, spins) = match transport {
+            TransportKind::Tcp => ("131072", "8"),
+            _ => ("65000", "16"),
         };
         let rivals = &[
             "I_MPI_EAGER_THRESHOLD",
@@ -141,7 +140,12 @@ impl Job {
         ];
         self.set_defaults(&[("I_MPI_DAPL_DIRECT_COPY_THRESHOLD", threshold, rivals)]);
 
-        let size = |name| self.value(name)?.to_str()?.parse().ok();
+        let size = |name| self.value(name)?.to_str()?.parse::<u64>().ok();
+        // A buffer holds the longest message that is copied, and its header, within reason.
+        let buffer_size = match size("I_MPI_DAPL_DIRECT_COPY_THRESHOLD") {
+            Some(..=65000) => "65152",
+            _ => "131200",
+        };
         let ranks =
             launcher::ranks(&self.command).or(JOB_SIZE_VARIABLES.into_iter().find_map(size));
         if ranks.is_none_or(|ranks| ranks <= MOST_RANKS_FOR_LARGE_BUFFERS) {
