@@ -19,12 +19,16 @@ const MOST_WATCHED: usize = 16;
 const POLLS_OF_REST: u8 = 32;
 /// A watched ring that has been quiet for this many polls goes back to the bell.
 const POLLS_PER_SWEEP: u32 = 8192;
+/// More waiting messages in a row than a ring holds show a program that reposts as it dequeues.
+const RESUMES_OF_A_STREAM: u64 = 1024;
 /// A socket that has been the only one ready this many times in a row becomes the favourite.
 const TURNS_BEFORE_FAVOUR: u32 = 16;
 
 #[derive(Default)]
 pub struct Polling {
     polls: u32,
+    /// Receives in a row that were posted for a waiting message, and left another waiting.
+    resumes: u64,
     watched: ArrayVec<WatchedRing, MOST_WATCHED>,
     /// The busiest socket is polled directly. Leaving epoll spares each of its packets a callback.
     favourite: Option<usize>,
@@ -325,8 +329,19 @@ impl Soft {
     #[cold]
     pub(super) fn resume(&mut self, index: usize) {
         self.unstall(index);
+        self.polling.resumes += 1;
+        let is_watched = || self.polling.watched.iter().any(|ring| ring.index == index);
+        if self.polling.resumes >= RESUMES_OF_A_STREAM && is_watched() {
+            // The rest are left to its polls, which take each more cheaply.
+            self.polling.resumes = 0;
+            self.take_one_record(index);
+            return self.settle();
+        }
         self.serve(index);
         self.poll_as_program();
+        if !self.queues[index].is_stalled {
+            self.polling.resumes = 0;
+        }
     }
 
     pub(super) fn leave_unfinished(&mut self, index: usize) {
