@@ -28,6 +28,8 @@ use std::sync::{Arc, atomic::Ordering::*};
 
 /// From this size, one copy by the kernel beats two through the ring.
 const LENT_FROM: usize = 64 << 10;
+/// Sooner for a read, whose asker is waiting and whose answerer copies half.
+const RESPONSE_LENT_FROM: usize = 32 << 10;
 const RECORDS_PER_TURN: usize = 256;
 /// This many records one way, with none coming back, are a stream and not a conversation.
 const STREAM_FROM: u64 = 32;
@@ -136,10 +138,14 @@ impl ShmLink {
         let may_lend = self.reaches_peer
             && self.channel.theirs().reaches_peer.load(Relaxed) != 0
             && (message.op != Op::Write || direct::KERNEL_COPIES_IN_ORDER);
+        let lent_from = match message.op {
+            Op::ReadResponse => RESPONSE_LENT_FROM,
+            _ => LENT_FROM,
+        };
         let mut is_first = true;
         let sent = loop {
             let next = window(payload, self.sent as usize, usize::MAX).next();
-            let lent = next.filter(|span| may_lend && span.length() >= LENT_FROM);
+            let lent = next.filter(|span| may_lend && span.length() >= lent_from);
             let frame = message.part(
                 self.sent,
                 lent.map_or(RECORD_PAYLOAD, |span| {
