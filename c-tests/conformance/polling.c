@@ -131,6 +131,8 @@ static void overflow_the_ring_in_pieces(struct peer parent) {
 
 static void stop_polling_before(void (*writer)(struct peer)) {
     struct peer peer = start_writer(writer, HOUR);
+    /* So that the event thread is not still at work on the connection's set-up, and takes some by chance. */
+    usleep(QUIET);
     /* On tcp such a message has not begun, and its writer has no way to wake the reader. */
     if (!runs_on(end->node, "tcp")) poll_for_a_while(end->requests);
     meet(peer);

@@ -195,6 +195,14 @@ impl Soft {
         let mut ready = ArrayVec::new();
         self.urgent.wait(Some(Duration::ZERO), &mut ready);
         for (index, readiness) in ready {
+            // Its writer gave up waiting for our poller, which will not find what follows either.
+            if let Some(queue) = self.queues.get(index as usize)
+                && queue.midway != Midway::HandedOver
+                && !queue.is_stalled
+                && matches!(&queue.link, Some(Link::Shm(link)) if link.has_record())
+            {
+                self.end_standby();
+            }
             self.serve_socket(index as usize, readiness);
         }
     }
