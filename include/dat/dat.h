@@ -364,8 +364,8 @@ typedef enum dat_ep_creator_for_psp {
 /* Whether a protection zone can be shared between processes. */
 typedef enum dat_pz_support {
     DAT_PZ_UNIQUE = 0,
-    DAT_PZ_SAME = 1,
-    DAT_PZ_SHAREABLE = 2
+    DAT_PZ_SHAREABLE = 1,
+    DAT_PZ_SAME = 2
 } DAT_PZ_SUPPORT;
 
 /* Which member of DAT_REGION_DESCRIPTION is meant. */

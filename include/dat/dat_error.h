@@ -35,7 +35,7 @@ typedef enum dat_return_type {
     DAT_INVALID_ADDRESS = 0x00120000,
     DAT_INTERRUPTED_CALL = 0x00130000,
     DAT_CONN_QUAL_UNAVAILABLE = 0x00140000,
-    DAT_NOT_IMPLEMENTED = 0x0FFF0000
+    DAT_NOT_IMPLEMENTED = 0xFFFF0000
 } DAT_RETURN_TYPE;
 
 /* Which resource, handle, argument or state it concerns. */

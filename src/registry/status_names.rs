@@ -69,21 +69,21 @@ pub fn status_names(
     status: DAT_RETURN,
 ) -> (Option<&'static CStr>, Option<&'static CStr>) {
     // Where 1.2 gives two names one number, it is the earlier that 1.2 has.
-    let find = |names: Names, wanted| {
+    let find = |names: Names, mask| {
         let number = |value| match api {
             Api::Dat1 => v1::status_from_v2(value),
             Api::Dat2 => value,
         };
         names
             .iter()
-            .find(|(value, _)| number(*value) == wanted)
+            .find(|(value, _)| number(*value) & mask == status & mask)
             .map(|(_, name)| *name)
     };
     let subtype = match status & DAT_SUBTYPE_MASK {
         DAT_NO_SUBTYPE => Some(c""),
-        subtype => find(SUBTYPES, subtype),
+        _ => find(SUBTYPES, DAT_SUBTYPE_MASK),
     };
-    (find(TYPES, status & DAT_TYPE_MASK), subtype)
+    (find(TYPES, DAT_TYPE_MASK), subtype)
 }
 
 #[cfg(test)]
@@ -99,7 +99,7 @@ mod tests {
         assert_eq!(status_names(Api::Dat2, 0x800A_0065), names);
         assert_eq!(status_names(Api::Dat1, 0x800A_0063), names);
         assert_eq!(
-            status_names(Api::Dat1, 0x0FFF_0000),
+            status_names(Api::Dat1, 0xFFFF_0000),
             (Some(c"DAT_NOT_IMPLEMENTED"), Some(c""))
         );
         assert_eq!(status_names(Api::Dat2, 0x0FFF_FFFF), (None, None));

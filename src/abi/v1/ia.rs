@@ -49,8 +49,9 @@ pub const DAT_IA_FIELD_IA_NUM_VENDOR_ATTR: DAT_IA_ATTR_MASK = 0x200000000;
 pub const DAT_IA_FIELD_IA_VENDOR_ATTR: DAT_IA_ATTR_MASK = 0x400000000;
 pub const DAT_IA_FIELD_ALL: DAT_IA_ATTR_MASK = 0x7FFFFFFFF;
 
-pub const DAT_PZ_SAME: DAT_PZ_SUPPORT = 1;
-pub const DAT_PZ_SHAREABLE: DAT_PZ_SUPPORT = 2;
+pub const DAT_PZ_SHAREABLE: DAT_PZ_SUPPORT = 1;
+/// Only other systems' headers have it.
+pub const DAT_PZ_SAME: DAT_PZ_SUPPORT = 2;
 
 /// What a provider supports.
 #[repr(C)]

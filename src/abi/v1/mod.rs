@@ -1,7 +1,7 @@
 //! DAT 1.2: what differs from 2.0 is defined here, and everything else is 2.0's.
 //!
-//! The layouts are those of the illumos headers, less their Solaris additions. Names that only
-//! 2.0 has stay visible here; the header generator leaves them out.
+//! The layouts are those of Linux's compat-dapl 1.2.19. Names that only 2.0 has stay visible
+//! here; the header generator leaves them out.
 
 mod endpoint;
 mod event;
