@@ -247,9 +247,20 @@ pub fn optional_for_c(handle: Option<Handle>) -> DAT_HANDLE {
     handle.map_or(ptr::null_mut(), for_c)
 }
 
+impl From<Handle> for Raw {
+    fn from(handle: Handle) -> Self {
+        Self(handle)
+    }
+}
+
 impl Raw {
-    /// A handle in a struct that C passed.
-    pub fn in_struct(handle: DAT_HANDLE) -> Self {
+    pub const NULL: Self = Self(ptr::null());
+
+    /// A handle that C passed other than as an argument of its own.
+    ///
+    /// # Safety
+    /// `handle` keeps the contract above.
+    pub unsafe fn in_struct(handle: DAT_HANDLE) -> Self {
         Self(handle.cast())
     }
 

@@ -75,7 +75,7 @@ fn setup_from_c<T: Transport>(ia: &Ia<T>, parts: Parts, attributes: Attributes) 
     let is_foreign = connect.kind::<T>().is_ok_and(|kind| kind == Kind::Evd)
         && connect.of(ia, Kind::Evd).is_err();
     let connect = if is_foreign {
-        Raw::in_struct(DAT_HANDLE_NULL)
+        Raw::NULL
     } else {
         connect
     };
@@ -228,7 +228,9 @@ pub fn modify<T: Transport>(
             DAT_EP_FIELD_EP_ATTR_MAX_RDMA_READ_IOV => ep_attr.max_rdma_read_iov,
             DAT_EP_FIELD_EP_ATTR_MAX_RDMA_WRITE_IOV => ep_attr.max_rdma_write_iov,
         }
-        let pz = Raw::in_struct(new.pz_handle);
+        // SAFETY: each handle is one that the query gave, or one that C passed.
+        let raw = |handle| unsafe { Raw::in_struct(handle) };
+        let pz = raw(new.pz_handle);
         if mask & DAT_EP_FIELD_PZ_HANDLE != 0 {
             pz.of(ia, Kind::Pz)?;
         }
@@ -237,8 +239,8 @@ pub fn modify<T: Transport>(
             new.request_evd_handle,
             new.connect_evd_handle,
         ];
-        let srq = ia.eps[ep].setup.srq.map(|_| Raw::in_struct(new.srq_handle));
-        let parts = (pz, evds.map(Raw::in_struct), srq);
+        let srq = ia.eps[ep].setup.srq.map(|_| raw(new.srq_handle));
+        let parts = (pz, evds.map(raw), srq);
         ia.modify_ep(
             ep,
             setup_from_c(ia, parts, attributes_from_c(&new.ep_attr, 3)?)?,

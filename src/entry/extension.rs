@@ -104,7 +104,8 @@ unsafe extern "C" fn daplrs_extension(
                 (**handle.cast::<*const DAT_PROVIDER>()).extension,
             )
         };
-        dispatch(Raw::in_struct(handle), op as DAT_IB_OP, &mut rest)
+        // SAFETY: it comes straight from C.
+        dispatch(unsafe { Raw::from_c(handle) }, op as DAT_IB_OP, &mut rest)
     })
 }
 

@@ -107,7 +107,7 @@ fn open_on<T: Transport>(
     api: Api,
     async_depth: Option<u32>,
     borrowed: Option<Raw>,
-) -> Result<(DAT_IA_HANDLE, DAT_EVD_HANDLE)> {
+) -> Result<(Handle, DAT_EVD_HANDLE)> {
     prepare_for_forks();
     let borrowed = borrowed.map(lend::<T>).transpose()?;
     let (ia, async_evd) = Home::<T>::open(
@@ -117,10 +117,10 @@ fn open_on<T: Transport>(
     )?;
     log::debug!(target: "api", "dat_ia_open: {} runs on {}", adapter.name, adapter.transport);
     if let Some((home, evd)) = borrowed {
-        Raw::in_struct(for_c(ia)).change::<T>(Kind::Ia, |ia, _| ia.borrow_async_evd(home, evd))?;
+        Raw::from(ia).change::<T>(Kind::Ia, |ia, _| ia.borrow_async_evd(home, evd))?;
     }
     let async_evd = async_evd.or(borrowed.map(|(_, evd)| evd));
-    Ok((for_c(ia), async_evd.map_or(DAT_EVD_OUT_OF_SCOPE, for_c)))
+    Ok((ia, async_evd.map_or(DAT_EVD_OUT_OF_SCOPE, for_c)))
 }
 
 /// Checks that `evd` takes async events.
@@ -149,13 +149,14 @@ pub unsafe fn open(
         let (depth, borrowed) = match async_evd.input().required(3)? {
             DAT_EVD_ASYNC_EXISTS => (None, None),
             given if given.is_null() => (Some(count(async_qlen, 2)?), None),
-            given => (None, Some(Raw::in_struct(given))),
+            // SAFETY: C passed it.
+            given => (None, Some(unsafe { Raw::in_struct(given) })),
         };
         let opened = with_transport!(adapter, T => open_on::<T>(adapter, api, depth, borrowed));
         warn_of_a_slow_path(adapter, opened.is_ok());
         let opened = opened?;
         warn_of_the_device(adapter);
-        ia.set(opened.0);
+        ia.set(for_c(opened.0));
         async_evd.set(opened.1);
         Ok(())
     })
@@ -185,9 +186,9 @@ pub unsafe fn open_query(
     guard("dat_ib_open_query", Api::Dat2, || {
         ia.required(2)?;
         with_transport!(adapter, T => open_on::<T>(adapter, Api::Dat2, None, None).and_then(|(opened, _)| {
-            let raw = Raw::in_struct(opened);
+            let raw = Raw::from(opened);
             query::ia_query::<T>(raw, no_evd, ia_mask, ia_attr, provider_mask, provider_attr)
-                .inspect(|()| ia.set(opened))
+                .inspect(|()| ia.set(for_c(opened)))
                 .inspect_err(|_| drop(ia_close::<T>(raw, DAT_CLOSE_ABRUPT_FLAG)))
         }))
         .inspect_err(|_| warn_of_a_slow_path(adapter, false))
