@@ -5,6 +5,7 @@ mod descriptors;
 mod epoll;
 mod fork;
 pub mod futex;
+pub mod heap;
 mod mapping;
 mod prefetch;
 mod reactor;
@@ -20,4 +21,4 @@ pub use prefetch::prefetch_for_writing;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};
 #[cfg(feature = "verbs")]
 pub use sigpipe::without_sigpipe;
-pub use thread::{is_current_thread, spawn_without_signals};
+pub use thread::{is_current_thread, spawn_without_signals, this_thread};

@@ -1,24 +1,45 @@
-//! Starting a thread that never takes one of the program's signals.
+//! Telling threads apart, and starting one that never takes the program's signals.
 
 use std::{io, mem::MaybeUninit, os::unix::thread::JoinHandleExt, thread};
+
+const STACK: usize = 2 << 20;
 
 pub fn spawn_without_signals(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<thread::JoinHandle<()>> {
+    // With no memory for its own start, glibc or Rust would end the process.
+    super::heap::ensure_room(STACK + (1 << 20))?;
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` fills `all`, and `pthread_sigmask` fills `before`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
+    let builder = thread::Builder::new().name(name.to_owned());
+    let thread = builder.stack_size(STACK).spawn(|| {
         ask_for_short_slices();
         body();
     });
     // SAFETY: `before` was filled above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
     thread
+}
+
+/// A number that no other live thread has: the address of its control block.
+#[inline(always)]
+pub fn this_thread() -> usize {
+    let block: usize;
+    // SAFETY: the ABI keeps that address there, and `pthread_self` has no preconditions.
+    unsafe {
+        cfg_select! {
+            target_arch = "x86_64" => {
+                std::arch::asm!("mov {}, fs:0", out(reg) block, options(nostack, pure, readonly, preserves_flags));
+            }
+            _ => { block = libc::pthread_self() as usize; }
+        }
+    }
+    block
 }
 
 /// Unlike `thread::current`, this leaves nothing allocated on the program's threads.
