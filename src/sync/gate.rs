@@ -1,27 +1,42 @@
 //! Exclusive entry to an adapter for the price of one atomic operation.
+//!
+//! A thread spins for a moment, and then queues. Whoever is running may overtake the head of the
+//! queue, which is quickest, but only for `PATIENCE`: then the gate is kept for the head.
 
-use super::primitives::{AtomicU32, Ordering, futex, spin_loop};
+use super::primitives::{
+    AtomicU32, AtomicU64, AtomicUsize, Ordering::*, SPINS, fence, futex, nanoseconds, spin_loop,
+    this_thread,
+};
 use std::{
     cell::UnsafeCell,
     ops::{Deref, DerefMut},
     time::Duration,
 };
 
-const OPEN: u32 = 0;
-const HELD: u32 = 1;
-const SEALED: u32 = 2;
+// The holder, where it is not a thread.
+const OPEN: usize = 0;
+/// Only the head of the queue may enter.
+const KEPT: usize = 1;
+const SEALED: usize = 2;
 
-const SPINS: u32 = 100;
+/// Counted among those queued, so that every leaving takes the slow way.
+const POISONED: u32 = 1 << 31;
 
+const PATIENCE: Duration = Duration::from_micros(50);
 /// Leaving is a plain store, which can miss a thread that is just going to sleep. That thread
 /// loses this long at most.
 const MISSED_WAKE_BOUND: Duration = Duration::from_micros(500);
 
-/// Admits one thread at a time to `T`. The state comes first, so one register serves for both.
+/// Admits one thread at a time to `T`. The holder comes first, so one register serves for both.
 #[repr(C)]
 pub struct Gate<T> {
-    state: AtomicU32,
-    sleepers: AtomicU32,
+    holder: AtomicUsize,
+    queued: AtomicU32,
+    next_ticket: AtomicU32,
+    head_ticket: AtomicU32,
+    /// The head sleeps on it.
+    bell: AtomicU32,
+    head_since: AtomicU64,
     value: UnsafeCell<T>,
 }
 
@@ -33,59 +48,126 @@ pub struct Guard<'a, T>(&'a Gate<T>, std::marker::PhantomData<&'a mut T>);
 impl<T> Gate<T> {
     pub fn new(value: T) -> Self {
         Self {
-            state: AtomicU32::new(OPEN),
-            sleepers: AtomicU32::new(0),
+            holder: AtomicUsize::new(OPEN),
+            queued: AtomicU32::new(0),
+            next_ticket: AtomicU32::new(0),
+            head_ticket: AtomicU32::new(0),
+            bell: AtomicU32::new(0),
+            head_since: AtomicU64::new(0),
             value: UnsafeCell::new(value),
         }
     }
 
-    /// `None` once the gate is sealed.
+    /// `None` if the gate is sealed, or if this thread is inside already.
     #[inline(always)]
     pub fn enter(&self) -> Option<Guard<'_, T>> {
-        (self.try_take() || self.contend()).then(|| Guard(self, std::marker::PhantomData))
+        (self.take(OPEN) || self.contend()).then(|| Guard(self, std::marker::PhantomData))
     }
 
-    /// `None` unless the gate is open right now.
+    /// `None` unless the gate is open right now. A poisoned one never is.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<Guard<'_, T>> {
-        if !self.try_take() {
+        if !self.take(OPEN) {
             std::hint::cold_path();
             return None;
         }
         Some(Guard(self, std::marker::PhantomData))
     }
 
-    /// Whether a thread has gone to sleep on it, and is not yet running again.
+    /// Whether a thread is in the queue.
     pub fn is_wanted(&self) -> bool {
-        self.sleepers.load(Ordering::Relaxed) != 0
+        self.queued.load(Relaxed) & !POISONED != 0
+    }
+
+    pub fn is_held_by_this_thread(&self) -> bool {
+        self.holder.load(Relaxed) == this_thread()
     }
 
     /// Refuses entry for good. For a forked child, whose copy may have been held at the fork.
     pub fn seal(&self) {
-        self.state.store(SEALED, Ordering::Relaxed);
+        self.holder.store(SEALED, Relaxed);
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.holder.load(Relaxed) == SEALED
+    }
+
+    /// For the thread that is inside, when it is about to leave `T` half changed.
+    pub fn poison(&self) {
+        self.queued.fetch_or(POISONED, Relaxed);
     }
 
     #[inline(always)]
-    fn try_take(&self) -> bool {
-        self.state
-            .compare_exchange(OPEN, HELD, Ordering::Acquire, Ordering::Relaxed)
+    pub fn is_poisoned(&self) -> bool {
+        self.queued.load(Relaxed) & POISONED != 0
+    }
+
+    #[inline(always)]
+    fn take(&self, from: usize) -> bool {
+        self.holder
+            .compare_exchange(from, this_thread(), Acquire, Relaxed)
             .is_ok()
+    }
+
+    /// Spins for the gate to be open, or at most `KEPT`.
+    fn spin(&self, most: usize) -> bool {
+        (0..SPINS).any(|_| {
+            let holder = self.holder.load(Relaxed);
+            holder <= most && self.take(holder) || {
+                spin_loop();
+                false
+            }
+        })
     }
 
     #[cold]
     fn contend(&self) -> bool {
-        loop {
-            for _ in 0..SPINS {
-                match self.state.load(Ordering::Relaxed) {
-                    SEALED => return false,
-                    OPEN if self.try_take() => return true,
-                    _ => spin_loop(),
-                }
-            }
-            self.sleepers.fetch_add(1, Ordering::SeqCst);
-            futex::wait(&self.state, HELD, Some(MISSED_WAKE_BOUND));
-            self.sleepers.fetch_sub(1, Ordering::Relaxed);
+        if self.is_sealed() || self.is_held_by_this_thread() {
+            return false;
         }
+        if !self.spin(OPEN) {
+            self.queue();
+        }
+        true
+    }
+
+    fn queue(&self) {
+        let ticket = self.next_ticket.fetch_add(1, Relaxed);
+        fence(SeqCst);
+        if self.head_ticket.load(Relaxed) == ticket {
+            self.head_since.store(nanoseconds(), Relaxed);
+        }
+        self.queued.fetch_add(1, SeqCst);
+        while let head = self.head_ticket.load(Acquire)
+            && head != ticket
+        {
+            futex::wait(&self.head_ticket, head, None);
+        }
+        while let rung = self.bell.load(Acquire)
+            && !self.spin(KEPT)
+        {
+            futex::wait(&self.bell, rung, Some(MISSED_WAKE_BOUND));
+        }
+        self.queued.fetch_sub(1, Relaxed);
+        // The next one's patience starts now, or our slow waking would use it up.
+        self.head_since.store(nanoseconds(), Relaxed);
+        let next = ticket.wrapping_add(1);
+        self.head_ticket.store(next, Release);
+        fence(SeqCst);
+        if self.next_ticket.load(Relaxed) != next {
+            futex::wake_all(&self.head_ticket);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_to_the_queue(&self) {
+        let waited = nanoseconds().saturating_sub(self.head_since.load(Relaxed));
+        let is_kept = waited >= PATIENCE.as_nanos() as u64 || self.is_poisoned();
+        self.holder
+            .store(if is_kept { KEPT } else { OPEN }, Release);
+        self.bell.fetch_add(1, Release);
+        futex::hand_over(&self.bell);
     }
 }
 
@@ -95,17 +177,17 @@ impl<T> Guard<'_, T> {
     pub fn step_out(self) {
         std::mem::ManuallyDrop::new(self)
             .0
-            .state
-            .store(OPEN, Ordering::Release);
+            .holder
+            .store(OPEN, Release);
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.state.store(OPEN, Ordering::Release);
-        if self.0.sleepers.load(Ordering::Relaxed) != 0 {
-            futex::hand_over(&self.0.state);
+        match self.0.queued.load(Relaxed) {
+            0 => self.0.holder.store(OPEN, Release),
+            _ => self.0.leave_to_the_queue(),
         }
     }
 }

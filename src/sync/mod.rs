@@ -12,7 +12,16 @@ pub use roster::Roster;
 pub use signal::Signal;
 
 pub mod primitives {
-    pub use crate::sys::futex;
+    pub use crate::sys::{futex, this_thread};
     pub use std::hint::spin_loop;
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+
+    /// How often a thread looks before it sleeps.
+    pub const SPINS: u32 = 100;
+
+    /// The monotonic clock.
+    pub fn nanoseconds() -> u64 {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
 }

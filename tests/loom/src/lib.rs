@@ -15,4 +15,5 @@ mod signal;
 
 mod primitives;
 mod queues;
+mod turns;
 mod wake_ups;

@@ -1,7 +1,29 @@
 //! Loom's stand-ins for `src/sync/mod.rs`'s primitives.
 
 pub use loom::hint::spin_loop;
-pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+pub use loom::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+use std::cell::Cell;
+
+pub const SPINS: u32 = 1;
+
+// Loom runs all of a model's threads on the test's own, so they share these.
+thread_local! {
+    /// Whether a timed wait ends by itself, or only by a wake-up.
+    pub static TIMEOUTS_EXPIRE: Cell<bool> = const { Cell::new(true) };
+    /// How far the clock moves between two readings.
+    pub static TICK: Cell<u64> = const { Cell::new(0) };
+    static CLOCK: Cell<u64> = const { Cell::new(0) };
+}
+
+pub fn nanoseconds() -> u64 {
+    CLOCK.set(CLOCK.get() + TICK.get());
+    CLOCK.get()
+}
+
+pub fn this_thread() -> usize {
+    loom::thread_local!(static BLOCK: Box<u64> = Box::new(0));
+    BLOCK.with(|block| std::ptr::from_ref(&**block).addr())
+}
 
 /// Loom reports a wait that nothing ends as a deadlock.
 pub mod futex {
@@ -14,7 +36,7 @@ pub mod futex {
     }
 
     pub fn wait(word: &AtomicU32, value: u32, timeout: Option<Duration>) {
-        if timeout.is_some() {
+        if timeout.is_some() && super::TIMEOUTS_EXPIRE.get() {
             return loom::thread::yield_now();
         }
         let queue = KERNEL.0.lock().unwrap();

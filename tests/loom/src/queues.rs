@@ -1,7 +1,6 @@
-//! The shared-memory ring, and the gate.
+//! The shared-memory ring.
 
 use crate::{
-    gate::Gate,
     primitives::AtomicU64,
     ring::{Progress, Reader, Writer},
 };
@@ -88,24 +87,4 @@ fn a_writer_that_finds_no_room_is_told_of_it() {
 #[test]
 fn a_writer_is_told_when_a_marked_record_has_been_taken() {
     assert_never_left_waiting(1, true, |writer, progress| writer.await_mark(1, progress));
-}
-
-#[test]
-fn the_gate_admits_one_thread_at_a_time() {
-    loom::model(|| {
-        let gate = Arc::new(Gate::new(UnsafeCell::new(0)));
-        let add = |gate: &Gate<UnsafeCell<u32>>| {
-            // SAFETY: loom checks the access.
-            gate.enter().unwrap().with_mut(|count| unsafe {
-                *count += 1;
-                *count
-            })
-        };
-        let far = gate.clone();
-        let other = thread::spawn(move || add(&far));
-        let ours = add(&gate);
-        assert_eq!(ours + other.join().unwrap(), 3);
-        gate.seal();
-        assert!(gate.enter().is_none());
-    });
 }
