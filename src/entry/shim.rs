@@ -6,6 +6,7 @@ use crate::{
     adapter::Api,
     error::{Error, Result},
     registry,
+    sys::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel},
 };
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -13,6 +14,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub trait Call {
     const NAME: &'static str;
     const API: Api;
+    const PACE: Pace;
+}
+
+/// How an entry point keeps `pthread_cancel` from ending its thread in the middle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// It cannot afford to, so whatever it calls that could be a cancellation point does.
+    Quick,
+    /// The same, but it first defers an asynchronous cancel, which then acts only in its sleep.
+    Waits,
+    /// It puts off any cancel until it returns.
+    Slow,
 }
 
 pub trait EntryPoint<Arguments> {
@@ -41,11 +54,14 @@ macro_rules! entry_points_of {
                     const { assert!(size_of::<F>() == 0) };
                     // SAFETY: `F` has no bytes and is `Copy`, and `for_c` was given one. The
                     // arguments come straight from C.
-                    guard(Named::NAME, Named::API, || unsafe {
-                        std::mem::zeroed::<F>()($($argument::from_c($value)),+)
-                    })
+                    let body = || unsafe { std::mem::zeroed::<F>()($($argument::from_c($value)),+) };
+                    match Named::PACE {
+                        Pace::Slow => guard(Named::NAME, Named::API, body),
+                        _ => status_of(Named::NAME, Named::API, body),
+                    }
                 }
 
+                #[inline(never)]
                 unsafe extern "C" fn with_trace<Named: Call, F, $($argument: Argument),+>(
                     $($value: $argument::C),+
                 ) -> DAT_RETURN
@@ -58,9 +74,30 @@ macro_rules! entry_points_of {
                     status
                 }
 
-                match traced {
-                    false => plain::<Named, F, $($argument),+>,
-                    true => with_trace::<Named, F, $($argument),+>,
+                /// It has nothing to drop or catch, so a cancel may unwind it at any instruction.
+                unsafe extern "C" fn deferring<Named: Call, const TRACED: bool, F, $($argument: Argument),+>(
+                    $($value: $argument::C),+
+                ) -> DAT_RETURN
+                where
+                    F: Fn($($argument),+) -> Result<()> + Copy,
+                {
+                    // SAFETY: as just said, and the arguments come straight from C.
+                    unsafe {
+                        let before = daplrs_defer_cancel();
+                        let status = match TRACED {
+                            false => plain::<Named, F, $($argument),+>($($value),+),
+                            true => with_trace::<Named, F, $($argument),+>($($value),+),
+                        };
+                        daplrs_restore_cancel(before);
+                        status
+                    }
+                }
+
+                match (Named::PACE, traced) {
+                    (Pace::Quick, false) => plain::<Named, F, $($argument),+>,
+                    (Pace::Quick, true) => with_trace::<Named, F, $($argument),+>,
+                    (_, false) => deferring::<Named, false, F, $($argument),+>,
+                    (_, true) => deferring::<Named, true, F, $($argument),+>,
                 }
             }
         }
@@ -77,9 +114,16 @@ macro_rules! for_every_arity {
 
 for_every_arity!(a: A, b: B, c: C, d: D, e: E, g: G, h: H, i: I, j: J, k: K, l: L, m: M);
 
-/// Runs the body of the function `name`. This is the one place where an error becomes a status.
+/// Runs the body of the function `name`, in which nothing is then a cancellation point.
 #[inline(always)]
 pub fn guard(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    let _no_cancel = NoCancel::begin();
+    status_of(name, api, body)
+}
+
+/// The one place where an error becomes a status.
+#[inline(always)]
+fn status_of(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) -> DAT_RETURN {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => DAT_SUCCESS,
         // The same number in both APIs, and the usual result of a poll.

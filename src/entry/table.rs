@@ -1,7 +1,8 @@
 //! The function tables: one for each adapter name, transport and API.
 
 use super::{
-    cno, connection, dat1, ep, evd, extension, ia, memory, plugin, post, query, service, srq,
+    cno, connection, dat1, ep, evd, extension, ia, memory, plugin, post, query, service,
+    shim::Pace, srq,
 };
 use crate::{abi::*, adapter::Api, sync::Roster, transport::Transport};
 use std::{ffi::CString, ptr};
@@ -49,6 +50,42 @@ pub fn address<T: Transport>(name: &str, api: Api) -> usize {
         Functions::Dat1(functions) => ptr::from_ref(&**functions).expose_provenance(),
         Functions::Dat2(functions) => ptr::from_ref(&**functions).expose_provenance(),
     }
+}
+
+macro_rules! pace_of {
+    (evd_wait) => {
+        Pace::Waits
+    };
+    (cno_wait) => {
+        Pace::Waits
+    };
+    (evd_dequeue) => {
+        Pace::Quick
+    };
+    (ep_post_send) => {
+        Pace::Quick
+    };
+    (ep_post_recv) => {
+        Pace::Quick
+    };
+    (ep_post_rdma_read) => {
+        Pace::Quick
+    };
+    (ep_post_rdma_write) => {
+        Pace::Quick
+    };
+    (srq_post_recv) => {
+        Pace::Quick
+    };
+    (lmr_create) => {
+        Pace::Quick
+    };
+    (lmr_free) => {
+        Pace::Quick
+    };
+    ($other:ident) => {
+        Pace::Slow
+    };
 }
 
 /// A table with the entry points that both APIs share, the ones listed, and further plain fields.
@@ -117,6 +154,7 @@ macro_rules! table {
                 impl super::shim::Call for Named {
                     const NAME: &'static str = concat!("dat_", stringify!($function));
                     const API: Api = $api;
+                    const PACE: Pace = pace_of!($function);
                 }
                 Some(super::shim::EntryPoint::for_c::<Named>($module::$function::<T>, $traced))
             },)*

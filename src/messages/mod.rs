@@ -5,6 +5,7 @@
 mod causes;
 mod filter;
 
+use crate::sys::{NoCancel, without_signal};
 use causes::{Causes, Novelty};
 use filter::Filter;
 use log::{Level, Log, Metadata, Record};
@@ -80,7 +81,9 @@ impl Logger {
         );
         let destination = self.filter.destination(target);
         if destination.stderr {
-            write_to_stderr(line.as_bytes());
+            // It may be a pipe that nobody reads, or a file that has reached `ulimit -f`.
+            let write = || write_to_stderr(line.as_bytes());
+            without_signal(libc::SIGPIPE, || without_signal(libc::SIGXFSZ, write));
         }
         if destination.syslog {
             write_to_syslog(level, line);
@@ -109,6 +112,7 @@ fn write_to_syslog(level: Level, line: String) {
         Level::Debug | Level::Trace => libc::LOG_DEBUG,
     };
     if let Ok(line) = CString::new(line) {
+        let _no_cancel = NoCancel::begin();
         // SAFETY: the format takes one terminated string, and gets one.
         unsafe { libc::syslog(libc::LOG_USER | priority, c"%s".as_ptr(), line.as_ptr()) };
     }

@@ -3,7 +3,9 @@
 //! A child that held its parent's sockets would keep ports bound and hide the parent's death
 //! from its peers. Close-on-exec does not help a child that never calls `exec`.
 
+use super::NoCancel;
 use std::{
+    mem::ManuallyDrop,
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -13,8 +15,9 @@ use std::{
 static OURS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
 
-/// A descriptor that `close_inherited` closes. A child must never use or drop it.
-pub struct Private<T: AsFd>(T);
+/// A descriptor that `close_inherited` closes. A child must never use or drop it. Dropping it is
+/// no cancellation point.
+pub struct Private<T: AsFd>(ManuallyDrop<T>);
 
 fn position(fd: BorrowedFd) -> (usize, u64) {
     let fd = fd.as_raw_fd() as usize;
@@ -28,7 +31,7 @@ impl<T: AsFd> Private<T> {
             WORDS_USED.fetch_max(index + 1, Relaxed);
             word.fetch_or(bit, Relaxed);
         }
-        Self(descriptor)
+        Self(ManuallyDrop::new(descriptor))
     }
 }
 
@@ -38,6 +41,9 @@ impl<T: AsFd> Drop for Private<T> {
         if let Some(word) = OURS.get(index) {
             word.fetch_and(!bit, Relaxed);
         }
+        let _no_cancel = NoCancel::begin();
+        // SAFETY: this is its last use.
+        unsafe { ManuallyDrop::drop(&mut self.0) };
     }
 }
 
@@ -60,6 +66,7 @@ impl<T: AsFd> AsFd for Private<T> {
 /// # Safety
 /// Only for a child straight after `fork`, which will never reach the owners again.
 pub unsafe fn close_inherited() {
+    let _no_cancel = NoCancel::begin();
     for (index, word) in OURS[..WORDS_USED.load(Relaxed)].iter().enumerate() {
         let bits = word.swap(0, Relaxed);
         for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {

@@ -9,16 +9,15 @@ pub mod heap;
 mod mapping;
 mod prefetch;
 mod reactor;
-#[cfg(feature = "verbs")]
-mod sigpipe;
+mod signals;
 mod thread;
 
+pub use cancellable::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel};
 pub use descriptors::reserve_descriptors;
 pub use epoll::{Epoll, Readiness};
 pub use fork::{Private, close_inherited};
 pub use mapping::{Mapping, shared_memory};
 pub use prefetch::prefetch_for_writing;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};
-#[cfg(feature = "verbs")]
-pub use sigpipe::without_sigpipe;
+pub use signals::without_signal;
 pub use thread::{is_current_thread, spawn_without_signals, this_thread};

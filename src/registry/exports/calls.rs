@@ -10,13 +10,15 @@ use crate::registry::catalog::announced_catalog;
 use crate::registry::foreign::{self, Key, Lease, Registration};
 use crate::registry::open::{Served, explain_foreign_failure, explain_unlisted_adapter, resolve};
 use crate::registry::{Version, failure, handles, status_names};
+use crate::sys::NoCancel;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub type Outcome = Result<DAT_RETURN, DAT_RETURN>;
 
-/// Keeps a panic from reaching C, and says a failure in the caller's numbers.
+/// Keeps a panic from reaching C and a cancel from acting, and says a failure in the caller's numbers.
 pub fn guard(api: Api, call: impl FnOnce() -> Outcome) -> DAT_RETURN {
+    let _no_cancel = NoCancel::begin();
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         messages::init();
         call()

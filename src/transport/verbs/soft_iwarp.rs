@@ -6,7 +6,7 @@
 
 use super::{Verbs, queue::Queue};
 use crate::{
-    sys::without_sigpipe,
+    sys::without_signal,
     transport::{Lane, Refusal, Remote, Request, Tag, Work},
 };
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    without_sigpipe(|| unsafe { ibv_post_send(pair, request, bad) })
+    without_signal(libc::SIGPIPE, || unsafe { ibv_post_send(pair, request, bad) })
 }
 
 impl Verbs {
@@ -72,7 +72,7 @@ impl Verbs {
     /// which gets `SIGPIPE` if the peer has gone.
     pub(super) fn sending<R>(&self, call: impl FnOnce() -> R) -> R {
         match self.device.is_soft_iwarp() {
-            true => without_sigpipe(call),
+            true => without_signal(libc::SIGPIPE, call),
             false => call(),
         }
     }
