@@ -86,6 +86,10 @@ impl Error {
                 Self::exhausted(DAT_RESOURCE_MEMORY),
                 "; free memory, or raise the process's limits (ulimit -a)",
             ),
+            libc::EFBIG => (
+                Self::exhausted(DAT_RESOURCE_MEMORY),
+                "; raise the limit on file size (ulimit -f)",
+            ),
             libc::EINVAL => (Self::of(DAT_INVALID_PARAMETER), ""),
             libc::EACCES | libc::EPERM => (Self::of(DAT_PRIVILEGES_VIOLATION), ""),
             libc::EOPNOTSUPP => (Self::of(DAT_MODEL_NOT_SUPPORTED), ""),

@@ -43,6 +43,16 @@ impl<T: Copy> Fifo<T> {
         fifo
     }
 
+    /// The bytes that a queue of that depth takes.
+    pub fn memory_for(depth: usize) -> usize {
+        window_for(depth) * size_of::<T>()
+    }
+
+    /// How many items it holds without allocating.
+    pub fn depth(&self) -> usize {
+        self.storage.capacity().saturating_sub(SLACK) / 2
+    }
+
     pub fn reserve(&mut self, depth: usize) {
         let mut larger = Vec::new();
         // Without the reservation the queue still works: it grows as it is used.

@@ -280,7 +280,7 @@ impl Raw {
     }
 
     #[inline(always)]
-    fn home<T: Transport>(self, kind: Kind) -> Option<(&'static Home<T>, Handle)> {
+    pub fn home<T: Transport>(self, kind: Kind) -> Option<(&'static Home<T>, Handle)> {
         let slot = self.slot().filter(|slot| slot.is(kind, T::INDEX))?;
         // SAFETY: the mark shows a slot of ours for transport `T`, whose home is never freed.
         unsafe {
@@ -292,17 +292,24 @@ impl Raw {
     /// Enters the gate of the IA that the object belongs to.
     #[inline(always)]
     pub fn visit<T: Transport>(self, kind: Kind) -> Result<(&'static Home<T>, Visit<T>, Handle)> {
+        let (home, mut visit, slot) = self.visit_even_if_failed::<T>(kind)?;
+        home.admit(&mut visit, slot)?;
+        // It may have been freed while we waited.
+        ensure(slot.is(kind, T::INDEX), || bad_handle(kind))?;
+        Ok((home, visit, slot))
+    }
+
+    /// The caller must check that the object is still there.
+    #[inline(always)]
+    pub fn visit_even_if_failed<T: Transport>(
+        self,
+        kind: Kind,
+    ) -> Result<(&'static Home<T>, Visit<T>, Handle)> {
         let Some((home, slot)) = self.home::<T>(kind) else {
             std::hint::cold_path();
             return Err(bad_handle(kind));
         };
-        // Only a forked child finds the gate sealed, often in an exit handler, so it says nothing.
-        let visit = home
-            .gate
-            .enter()
-            .ok_or_else(|| bad_handle(kind).because(""))?;
-        // It may have been freed while we waited.
-        ensure(slot.is(kind, T::INDEX), || bad_handle(kind))?;
+        let visit = home.gate.enter().ok_or_else(|| shut_out(home, kind))?;
         Ok((home, visit, slot))
     }
 
@@ -323,6 +330,19 @@ impl Raw {
     ) -> Result<R> {
         let (_, mut visit, slot) = self.visit::<T>(kind)?;
         body(visit.ia.as_mut().ok_or(bad_handle(kind))?, slot.index())
+    }
+
+    /// As `with`, for a change that takes memory back. It returns once no peer is touching that.
+    #[inline(always)]
+    pub fn reclaim<T: Transport>(
+        self,
+        kind: Kind,
+        change: impl FnOnce(&mut Ia<T>, usize) -> Result<()>,
+    ) -> Result<()> {
+        self.with(kind, |ia, index| {
+            ia.reclaim((kind, index), |ia| change(ia, index))
+        })
+        .map(|stragglers| stragglers.outwait())
     }
 
     /// As `with`, for a change that cannot fail.
@@ -374,8 +394,20 @@ pub fn leave<T: Transport>(visit: Visit<T>, outcome: Result<()>) -> Result<()> {
     outcome
 }
 
+#[cold]
+fn shut_out<T: Transport>(home: &Home<T>, kind: Kind) -> Error {
+    match home.gate.is_sealed() {
+        // Only a forked child finds that, often in an exit handler, so it says nothing.
+        true => bad_handle(kind).because(""),
+        false => Error::bad_state(DAT_NO_SUBTYPE).because(
+            "it was called from inside another DAT call, as by a signal handler or a hook on malloc; \
+             call it once that has returned",
+        ),
+    }
+}
+
 #[inline(always)]
-fn bad_handle(kind: Kind) -> Error {
+pub fn bad_handle(kind: Kind) -> Error {
     Error::bad_handle(match kind {
         Kind::Cr => DAT_INVALID_HANDLE_CR,
         Kind::Ep => DAT_INVALID_HANDLE_EP,

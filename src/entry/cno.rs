@@ -16,7 +16,7 @@ use std::{os::fd::AsRawFd, ptr};
 pub const FIELDS: DAT_CNO_PARAM_MASK = DAT_CNO_FIELD_ALL | DAT_CNO_FIELD_PROXY;
 
 pub fn cno_create<T: Transport>(ia: Raw, agent: Proxy, cno: Out<DAT_CNO_HANDLE>) -> Result<()> {
-    ia.with::<T, _>(Kind::Ia, |ia, _| cno.create(3, || Ok(ia.create_cno(agent))))
+    ia.with::<T, _>(Kind::Ia, |ia, _| cno.create(3, || ia.create_cno(agent)))
 }
 
 pub fn cno_fd_create<T: Transport>(
@@ -31,7 +31,7 @@ pub fn cno_fd_create<T: Transport>(
             if let Proxy::Descriptor(descriptor) = &proxy {
                 fd.set(descriptor.as_raw_fd());
             }
-            Ok(ia.create_cno(proxy))
+            ia.create_cno(proxy)
         })
     })
 }

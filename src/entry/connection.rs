@@ -96,7 +96,7 @@ pub fn ep_common_connect<T: Transport>(
 }
 
 pub fn ep_disconnect<T: Transport>(ep: Raw, flags: DAT_CLOSE_FLAGS) -> Result<()> {
-    ep.with::<T, _>(Kind::Ep, |ia, ep| ia.disconnect(ep, is_graceful(flags)?))
+    ep.reclaim::<T>(Kind::Ep, |ia, ep| ia.disconnect(ep, is_graceful(flags)?))
 }
 
 pub fn cr_query<T: Transport>(

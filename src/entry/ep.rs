@@ -74,11 +74,7 @@ fn setup_from_c<T: Transport>(ia: &Ia<T>, parts: Parts, attributes: Attributes) 
     // dapltest gives another IA's connection EVD to endpoints that it never connects. They get none.
     let is_foreign = connect.kind::<T>().is_ok_and(|kind| kind == Kind::Evd)
         && connect.of(ia, Kind::Evd).is_err();
-    let connect = if is_foreign {
-        Raw::NULL
-    } else {
-        connect
-    };
+    let connect = if is_foreign { Raw::NULL } else { connect };
     Ok(Setup {
         zone: pz.optional_of(ia, Kind::Pz)?,
         receive_evd: receive.evd_of(ia, DAT_EVD_DTO_FLAG, DAT_INVALID_HANDLE_EVD_RECV)?,
@@ -291,5 +287,5 @@ pub fn ep_reset<T: Transport>(ep: Raw) -> Result<()> {
 }
 
 pub fn ep_free<T: Transport>(ep: Raw) -> Result<()> {
-    ep.with::<T, _>(Kind::Ep, Ia::free_ep)
+    ep.reclaim::<T>(Kind::Ep, Ia::free_ep)
 }

@@ -1,9 +1,9 @@
 //! Opening and closing an IA, what applies to any handle, and protection zones.
 
 use super::{
-    argument::{Argument, Cookie, Out, Raw, count, for_c, is_graceful},
+    argument::{Argument, Cookie, Out, Raw, bad_handle, count, for_c, is_graceful},
     plugin::ia_for_c,
-    query,
+    process, query,
     shim::guard,
     table,
 };
@@ -12,7 +12,7 @@ use crate::{
     adapter::{Adapter, Api, TransportKind},
     error::{Error, Result, ensure},
     host,
-    objects::{self, Handle, Home, Kind},
+    objects::{Handle, Home, Kind},
     transport::{Transport, soft::Soft},
 };
 use std::{
@@ -86,21 +86,6 @@ fn warn_of_a_slow_path(adapter: &Adapter, has_opened: bool) {
     }
 }
 
-fn prepare_for_forks() {
-    static PREPARED: AtomicBool = AtomicBool::new(false);
-
-    extern "C" fn in_child() {
-        objects::seal_homes();
-        // SAFETY: this is the child, and the descriptors' owners were just sealed away.
-        unsafe { crate::sys::close_inherited() };
-    }
-
-    if !PREPARED.swap(true, Relaxed) {
-        // SAFETY: the handler uses only atomics and `close`, and the library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    }
-}
-
 /// Returns the IA and its async EVD.
 fn open_on<T: Transport>(
     adapter: &Adapter,
@@ -108,7 +93,7 @@ fn open_on<T: Transport>(
     async_depth: Option<u32>,
     borrowed: Option<Raw>,
 ) -> Result<(Handle, DAT_EVD_HANDLE)> {
-    prepare_for_forks();
+    process::prepare();
     let borrowed = borrowed.map(lend::<T>).transpose()?;
     let (ia, async_evd) = Home::<T>::open(
         adapter,
@@ -204,7 +189,8 @@ pub unsafe fn open_query(
 }
 
 pub fn ia_close<T: Transport>(ia: Raw, flags: DAT_CLOSE_FLAGS) -> Result<()> {
-    let (home, visit, _) = ia.visit::<T>(Kind::Ia)?;
+    let (home, visit, ia) = ia.visit_even_if_failed::<T>(Kind::Ia)?;
+    ensure(ia.is(Kind::Ia, T::INDEX), || bad_handle(Kind::Ia))?;
     home.close(visit, is_graceful(flags)?)
 }
 

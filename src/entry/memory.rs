@@ -129,7 +129,10 @@ pub fn lmr_query<T: Transport>(
 }
 
 pub fn lmr_free<T: Transport>(lmr: Raw) -> Result<()> {
-    lmr.with::<T, _>(Kind::Lmr, Ia::free_lmr)
+    let alone = T::REGISTRATION.and(lmr.home::<T>(Kind::Lmr));
+    alone
+        .and_then(|(home, lmr)| home.free_lmr_alone(lmr))
+        .unwrap_or_else(|| lmr.reclaim::<T>(Kind::Lmr, Ia::free_lmr))
 }
 
 pub fn lmr_sync<T: Transport>(
@@ -221,7 +224,7 @@ pub fn bind<T: Transport>(
     (Cookie(cookie), flags): Label,
     context: Out<DAT_RMR_CONTEXT>,
 ) -> Result<()> {
-    rmr.with::<T, _>(Kind::Rmr, |ia, rmr| {
+    rmr.reclaim::<T>(Kind::Rmr, |ia, rmr| {
         let range = range?;
         let bind = Bind {
             lmr: lmr
@@ -241,5 +244,8 @@ pub fn bind<T: Transport>(
 }
 
 pub fn rmr_free<T: Transport>(rmr: Raw) -> Result<()> {
-    rmr.change::<T>(Kind::Rmr, Ia::free_rmr)
+    rmr.reclaim::<T>(Kind::Rmr, |ia, rmr| {
+        ia.free_rmr(rmr);
+        Ok(())
+    })
 }

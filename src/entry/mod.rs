@@ -15,6 +15,7 @@ mod ia;
 mod memory;
 mod plugin;
 mod post;
+mod process;
 mod query;
 mod service;
 mod shim;

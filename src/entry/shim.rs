@@ -5,7 +5,7 @@ use crate::{
     abi::*,
     adapter::Api,
     error::{Error, Result},
-    registry,
+    objects, registry,
     sys::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel},
 };
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -135,6 +135,7 @@ fn status_of(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) ->
 
 #[cold]
 fn bug() -> Error {
+    objects::fail_poisoned_homes();
     Error::of(DAT_INTERNAL_ERROR).because("the library has a bug; please report the line above")
 }
 

@@ -1,6 +1,6 @@
 //! Consumer notification objects: one place to wait for many EVDs.
 
-use super::{Handle, Ia, Kind};
+use super::{Handle, Ia, Kind, ia::ensure_room};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -59,7 +59,8 @@ impl Cno {
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_cno(&mut self, proxy: Proxy) -> Handle {
+    pub fn create_cno(&mut self, proxy: Proxy) -> Result<Handle> {
+        ensure_room(&self.cnos, u32::MAX, "CNOs", DAT_RESOURCE_TEVD)?;
         let handle = self.handles.issue(Kind::Cno, self.cnos.vacant_key());
         let index = self.cnos.insert(Cno {
             handle,
@@ -71,7 +72,7 @@ impl<T: Transport> Ia<T> {
         });
         self.replace_proxy(index, proxy);
         self.collect();
-        handle
+        Ok(handle)
     }
 
     fn replace_proxy(&mut self, index: usize, proxy: Proxy) {

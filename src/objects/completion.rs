@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     abi::*,
+    sys::NoCancel,
     transport::{Arrival, Completion, Lane, Transport},
 };
 
@@ -33,6 +34,7 @@ impl<T: Transport> Ia<T> {
 
     #[cold]
     pub(super) fn break_faulted(&mut self) {
+        let _no_cancel = NoCancel::begin();
         while let Some(index) = self.faulted.pop() {
             self.drive(index, Input::Ended(DAT_CONNECTION_EVENT_BROKEN));
         }

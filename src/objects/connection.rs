@@ -3,13 +3,14 @@
 use super::{
     Event, Ia,
     ep::Peer,
+    ia::ensure_memory,
     service_point::port_of,
     state::{Action, Input, State},
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    host,
+    sys::NoCancel,
     transport::{Ending, Notice, ReadDepths, Transport},
 };
 use std::{
@@ -51,6 +52,7 @@ impl<T: Transport> Ia<T> {
             peer.set_scope_id(local.scope_id());
         }
         self.ensure_can_connect(index, Input::Connect)?;
+        ensure_memory(0)?;
         peer.set_port(port_of(dial.qualifier));
         let ep = &mut self.eps[index];
         let reads = ReadDepths {
@@ -233,14 +235,13 @@ impl<T: Transport> Ia<T> {
         format!(
             "peer {} through {} ({local})",
             peer.map_or("none".to_owned(), |peer| peer.ip().to_string()),
-            host::interface_of(local)
-                .as_deref()
-                .unwrap_or(&self.description.device_name),
+            self.interface,
         )
     }
 
     #[cold]
     pub(super) fn take_notices(&mut self, first: Notice<T::Incoming>) {
+        let _no_cancel = NoCancel::begin();
         let mut next = Some(first);
         while let Some(notice) = next {
             self.take_notice(notice);
@@ -374,7 +375,7 @@ impl<T: Transport> Ia<T> {
         self.wake(handle);
     }
 
-    fn fail_adapter(&mut self, reason: DAT_IA_ASYNC_ERROR_REASON, cause: &str) {
+    pub(super) fn fail_adapter(&mut self, reason: DAT_IA_ASYNC_ERROR_REASON, cause: &str) {
         log::error!("adapter {}: {cause}", self.adapter.name);
         self.post_async(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.handle, reason);
     }

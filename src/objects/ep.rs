@@ -2,7 +2,7 @@
 
 use super::{
     Attributes, Event, Handle, Ia, Kind,
-    ia::ensure_room,
+    ia::{ensure_memory, ensure_room},
     ledger::Ledger,
     state::{Input, State},
 };
@@ -47,8 +47,8 @@ pub struct Ep<T: Transport> {
     pub(super) receives: Ledger,
     /// Until it connects, the place and segments of each receive that has several.
     pub(super) scattered: Vec<(usize, Box<[Segment]>)>,
-    /// The RMR and key of each outstanding bind.
-    pub(super) binds: VecDeque<(Handle, u32)>,
+    /// The RMR of each outstanding bind, and its key if it was posted. An unbind's is 0.
+    pub(super) binds: VecDeque<(Handle, Option<u32>)>,
     /// What the peer sent with its answer. Connection events point into it.
     pub(super) private_data: Vec<u8>,
     pub(super) connect_deadline: Option<Instant>,
@@ -147,6 +147,7 @@ impl<T: Transport> Ia<T> {
         };
         let completions = |evd: Option<usize>| evd.and_then(|evd| self.evds[evd].completions);
         let [requests, receives] = setup.attributes.depths();
+        ensure_memory(requests.memory() + receives.memory())?;
         let (queue, granted) = self.transport.create_queue(QueuePlan {
             owner: index,
             zone: &self.zones[zone].domain,
@@ -186,8 +187,8 @@ impl<T: Transport> Ia<T> {
             self.ep_by_source.remove(&self.transport.source(&queue));
         }
         self.transport.destroy_queue(queue);
-        while let Some((_, key)) = self.eps[index].binds.pop_front() {
-            self.revoke_key(key);
+        while let Some((rmr, key)) = self.eps[index].binds.pop_front() {
+            self.undo_bind(rmr, key);
         }
     }
 

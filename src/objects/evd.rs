@@ -1,6 +1,11 @@
 //! Event dispatchers: making them, filling them and taking from them.
 
-use super::{Event, Handle, Home, Ia, Kind, ia::ensure_room, shortcut::Shortcuts, wait::Waiter};
+use super::{
+    Event, Handle, Home, Ia, Kind,
+    ia::{ensure_memory, ensure_room},
+    shortcut::Shortcuts,
+    wait::Waiter,
+};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -25,7 +30,8 @@ pub struct Evd<T: Transport> {
     pub(super) events: Fifo<Event>,
     pub(super) completions: Option<T::Completions>,
     pub(super) waiter: Option<Waiter>,
-    /// Delivery takes the slow path at this many events: 0 while somebody must be told.
+    /// Delivery takes the slow path at this many events: 0 while somebody must be told, and
+    /// otherwise as many as it has memory for.
     pub(super) quiet_limit: usize,
     pub(super) users: u32,
     /// Users that are the receive side of an endpoint that waits for solicited sends.
@@ -62,6 +68,22 @@ impl<T: Transport> Evd<T> {
     #[inline(always)]
     pub(super) fn count(&mut self, counter: DAT_EVD_COUNTERS) {
         self.counters[counter as usize] += 1;
+    }
+
+    fn update_quiet_limit(&mut self) {
+        let is_heard = self.enabled && self.cno.is_some() || self.has_waiter();
+        self.quiet_limit = if is_heard { 0 } else { self.events.depth() };
+    }
+
+    /// Returns whether it can now take another event.
+    #[cold]
+    fn grow(&mut self) -> bool {
+        let depth = (2 * self.events.len()).min(MOST_EVENTS);
+        if ensure_memory(Fifo::<Event>::memory_for(depth)).is_ok() {
+            self.events.reserve(depth);
+            self.update_quiet_limit();
+        }
+        self.events.len() < self.events.depth()
     }
 
     pub(super) fn failure() -> Error {
@@ -103,7 +125,7 @@ impl<T: Transport> Ia<T> {
             events: Fifo::new(depth as usize + POLL_BATCH),
             completions,
             waiter: None,
-            quiet_limit: MOST_EVENTS,
+            quiet_limit: 0,
             users: 0,
             solicited_users: 0,
             made_by_open: false,
@@ -134,7 +156,8 @@ impl<T: Transport> Ia<T> {
             Error::bad_argument(2).because(format_args!(
                 "an EVD cannot have a length of {depth}; ask for 1 to {limit}"
             ))
-        })
+        })?;
+        ensure_memory(Fifo::<Event>::memory_for(depth as usize + POLL_BATCH))
     }
 
     pub fn resize_evd(&mut self, index: usize, depth: u32) -> Result<()> {
@@ -146,6 +169,7 @@ impl<T: Transport> Ia<T> {
         ensure(fits, || Error::bad_state(DAT_INVALID_STATE_EVD_IN_USE))?;
         evd.events.reserve(depth as usize + POLL_BATCH);
         evd.depth = depth;
+        evd.update_quiet_limit();
         Ok(())
     }
 
@@ -210,11 +234,7 @@ impl<T: Transport> Ia<T> {
         let evd = &mut self.evds[index];
         evd.shortcut = evd.polled().filter(|_| !evd.has_waiter() && !evd.failed);
         let has_cno = evd.enabled && evd.cno.is_some();
-        evd.quiet_limit = if has_cno || evd.has_waiter() {
-            0
-        } else {
-            MOST_EVENTS
-        };
+        evd.update_quiet_limit();
         let watched = has_cno || evd.waiter.as_ref().is_some_and(|waiter| waiter.watching);
         let watch = match watched {
             false => Watch::Nothing,
@@ -274,7 +294,7 @@ impl<T: Transport> Ia<T> {
     #[inline(never)]
     fn deliver_and_tell(&mut self, index: usize, event: Event, notifying: bool) {
         let evd = &mut self.evds[index];
-        if evd.events.len() >= MOST_EVENTS {
+        if evd.events.len() >= evd.events.depth() && !evd.grow() {
             return self.report_overflow(index);
         }
         evd.events.push(event);
@@ -298,8 +318,8 @@ impl<T: Transport> Ia<T> {
     fn report_overflow(&mut self, index: usize) {
         let evd = &mut self.evds[index];
         if !std::mem::replace(&mut evd.overflowed, true) {
-            let handle = evd.handle;
-            log::error!("EVD: {MOST_EVENTS} events wait in it and more are lost; dequeue them");
+            let (handle, count) = (evd.handle, evd.events.len());
+            log::error!("EVD: {count} events wait in it and more are lost; dequeue them");
             self.post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle, DAT_EVD_OVERFLOW_ERROR);
         }
     }

@@ -1,11 +1,12 @@
 //! The thread that serves an IA's connections, timers and data while the program does not.
 
-use super::{Home, Ia};
+use super::{Home, Ia, fail_poisoned_homes};
 use crate::{
     sys::{Reactor, StandbyCheck, Wakeup},
     transport::Transport,
 };
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,8 +15,20 @@ use std::{
 /// It lets that one go first, for this long.
 const COURTESY: Duration = Duration::from_micros(200);
 
-/// Returns when the IA that owns `reactor` has closed.
-pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: StandbyCheck) {
+/// Returns when the IA that owns `reactor` has closed or failed.
+pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, check: StandbyCheck) {
+    if catch_unwind(AssertUnwindSafe(|| serve(home, &reactor, check))).is_err() {
+        let is_ours = |ia: &Ia<T>| Arc::ptr_eq(&ia.reactor, &reactor);
+        if let Some(room) = home.gate.enter()
+            && room.ia.as_ref().is_some_and(is_ours)
+        {
+            home.gate.poison();
+        }
+        fail_poisoned_homes();
+    }
+}
+
+fn serve<T: Transport>(home: &Home<T>, reactor: &Arc<Reactor>, mut check: StandbyCheck) {
     let mut wakeups = Vec::new();
     loop {
         reactor.wait(&mut wakeups, &mut check);
@@ -31,11 +44,15 @@ pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: Stand
         let Some(ia) = room
             .ia
             .as_mut()
-            .filter(|ia| Arc::ptr_eq(&ia.reactor, &reactor))
+            .filter(|ia| Arc::ptr_eq(&ia.reactor, reactor))
         else {
             return;
         };
-        (wakeups.iter()).for_each(|&wakeup| ia.serve(wakeup, was_in_a_call));
+        let has_failed = home.gate.is_poisoned();
+        match has_failed {
+            true => ia.fail(),
+            false => (wakeups.iter()).for_each(|&wakeup| ia.serve(wakeup, was_in_a_call)),
+        }
         let due = std::mem::take(&mut ia.due_agents);
         let (outgoing, borrowed_evd) = (std::mem::take(&mut ia.outgoing), ia.borrowed_evd);
         drop(room);
@@ -49,6 +66,9 @@ pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, mut check: Stand
         }
         // Outside the gate, because an agent may make DAT calls.
         due.into_iter().for_each(|(agent, evd)| agent.call(evd));
+        if has_failed {
+            return;
+        }
     }
 }
 

@@ -1,9 +1,12 @@
 //! What C programs hold. A stale handle is an error and never a crash.
 
-use crate::{abi::*, sync::Signal};
+use crate::{abi::*, sync::Signal, transport::Registration};
 use std::{
     collections::VecDeque,
-    sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 /// An adapter frees this many other handles before it uses a freed one again.
@@ -42,7 +45,7 @@ impl Kind {
 }
 
 /// The memory behind a handle. It is never freed and never leaves its home, and it changes only
-/// inside that home's gate.
+/// inside that home's gate, but for `Home::free_lmr_alone`.
 #[repr(C)]
 #[derive(Default)]
 pub struct Slot {
@@ -56,6 +59,8 @@ pub struct Slot {
     pub(super) sleepers: AtomicU32,
     pub(super) signal: Signal,
     pub context: AtomicU64,
+    /// Whoever takes it may free the LMR.
+    registration: Mutex<Option<Arc<dyn Registration>>>,
 }
 
 pub type Handle = &'static Slot;
@@ -80,6 +85,18 @@ impl Slot {
 
     pub(super) fn generation(&self) -> u32 {
         self.generation.load(Relaxed)
+    }
+
+    pub(super) fn invalidate(&self) {
+        self.mark.store(FREE, Relaxed);
+    }
+
+    pub(super) fn replace_registration(
+        &self,
+        new: Option<Arc<dyn Registration>>,
+    ) -> Option<Arc<dyn Registration>> {
+        let held = self.registration.lock();
+        std::mem::replace(&mut held.unwrap_or_else(PoisonError::into_inner), new)
     }
 }
 
@@ -114,7 +131,7 @@ impl Handles {
     }
 
     pub fn retire(&mut self, handle: Handle) {
-        handle.mark.store(FREE, Relaxed);
+        handle.invalidate();
         handle.index.store(FREE, Relaxed);
         handle
             .generation

@@ -8,7 +8,7 @@ use crate::{
     abi::*,
     adapter::Adapter,
     error::{Error, Result, ensure},
-    sys::Reactor,
+    sys::{Reactor, heap},
     transport::{Description, Tag, Transport},
 };
 use slab::Slab;
@@ -26,6 +26,8 @@ pub struct Ia<T: Transport> {
     pub handles: Handles,
     pub adapter: Adapter,
     pub description: Description,
+    /// For messages. Asking for it calls the program's `malloc`.
+    pub(super) interface: String,
     /// Boxed, as are all addresses that C holds pointers to.
     pub address: Box<SockAddr>,
     /// Whatever `entry` must keep alive for pointers that it gave out.
@@ -46,6 +48,8 @@ pub struct Ia<T: Transport> {
     pub service_points: Slab<ServicePoint<T>>,
     pub requests: Slab<Request<T>>,
 
+    /// A panic has left it half changed.
+    pub(super) has_failed: bool,
     pub(super) transport: T,
     pub(super) reactor: Arc<Reactor>,
     pub(super) thread: Option<JoinHandle<()>>,
@@ -70,7 +74,13 @@ pub struct Zone<T: Transport> {
     pub(super) users: u32,
 }
 
-/// Fails if `objects` is at the device's `limit`.
+/// Fails if the process's limits leave no room for `bytes` more.
+#[inline]
+pub(super) fn ensure_memory(bytes: usize) -> Result<()> {
+    heap::ensure_room(bytes).map_err(|error| Error::system("allocate memory", error))
+}
+
+/// Fails if `objects` is at the device's `limit`, or there is no memory for one more.
 pub(super) fn ensure_room<O>(
     objects: &Slab<O>,
     limit: u32,
@@ -82,7 +92,10 @@ pub(super) fn ensure_room<O>(
             "the adapter has its limit of {} {plural}; free some first",
             objects.len()
         ))
-    })
+    })?;
+    // The slab is about to double, and so are the transport's tables.
+    let is_full = objects.len() == objects.capacity();
+    ensure_memory(usize::from(is_full) * 6 * objects.len() * size_of::<O>())
 }
 
 fn indexes<O>(objects: &Slab<O>) -> Vec<usize> {
@@ -93,7 +106,7 @@ impl<T: Transport> Ia<T> {
     pub(super) fn new(
         adapter: &Adapter,
         transport: T,
-        description: Description,
+        (description, interface): (Description, String),
         reactor: Arc<Reactor>,
         mut handles: Handles,
     ) -> Self {
@@ -103,6 +116,7 @@ impl<T: Transport> Ia<T> {
             adapter: adapter.clone(),
             address: Box::new(description.address.into()),
             description,
+            interface,
             lent: None,
             async_evd: None,
             borrowed_evd: None,
@@ -116,6 +130,7 @@ impl<T: Transport> Ia<T> {
             srqs: Slab::new(),
             service_points: Slab::new(),
             requests: Slab::new(),
+            has_failed: false,
             transport,
             reactor,
             thread: None,

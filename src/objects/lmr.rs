@@ -25,6 +25,8 @@ pub struct Lmr<T: Transport> {
     pub remote_key: u32,
     pub(super) region: T::Region,
     pub(super) bound_windows: u32,
+    /// Its handle was given its registration, so another thread may be freeing it.
+    can_be_freed_alone: bool,
 }
 
 /// Whatever a peer may write, the adapter must be able to.
@@ -47,6 +49,16 @@ impl<T: Transport> Lmr<T> {
         let offset = segment.address.checked_sub(self.base());
         let end = offset.and_then(|offset| offset.checked_add(segment.length.into()));
         end.is_some_and(|end| end <= self.extent.length)
+    }
+
+    /// From now on it is freed only inside the gate. Fails if a thread is freeing it already.
+    pub(super) fn confine_to_gate(&mut self) -> Result<()> {
+        let is_ours = T::REGISTRATION.is_none()
+            || !self.can_be_freed_alone
+            || self.handle.replace_registration(None).is_some();
+        ensure(is_ours, || Error::bad_handle(DAT_INVALID_HANDLE_LMR))?;
+        self.can_be_freed_alone = false;
+        Ok(())
     }
 
     pub(super) fn is_writable(&self) -> bool {
@@ -76,8 +88,12 @@ impl<T: Transport> Ia<T> {
             self.transport.register(&self.zones[zone].domain, granted)?;
         self.zones[zone].users += 1;
         self.count(DCNT_IA_LMR_CREATE);
+        let handle = self.handles.issue(Kind::Lmr, self.lmrs.vacant_key());
+        if let Some(registration_of) = T::REGISTRATION {
+            handle.replace_registration(Some(registration_of(&region)));
+        }
         Ok(self.lmrs.insert(Lmr {
-            handle: self.handles.issue(Kind::Lmr, self.lmrs.vacant_key()),
+            handle,
             zone,
             extent,
             origin,
@@ -85,6 +101,7 @@ impl<T: Transport> Ia<T> {
             remote_key,
             region,
             bound_windows: 0,
+            can_be_freed_alone: T::REGISTRATION.is_some(),
         }))
     }
 
@@ -105,13 +122,18 @@ impl<T: Transport> Ia<T> {
         ensure(self.lmrs[index].bound_windows == 0, || {
             Error::bad_state(DAT_INVALID_STATE_LMR_IN_USE)
         })?;
+        if let Some(registration_of) = T::REGISTRATION {
+            self.lmrs[index].confine_to_gate()?;
+            registration_of(&self.lmrs[index].region).end()?;
+        }
         self.destroy_lmr(index);
         self.collect();
         Ok(())
     }
 
     pub(super) fn destroy_lmr(&mut self, index: usize) {
-        let lmr = self.lmrs.remove(index);
+        let mut lmr = self.lmrs.remove(index);
+        let _ = lmr.confine_to_gate();
         self.transport.deregister(lmr.region);
         self.zones[lmr.zone].users -= 1;
         self.handles.retire(lmr.handle);
@@ -122,7 +144,7 @@ impl<T: Transport> Ia<T> {
     pub fn lmr_with_key(&self, key: u32) -> Option<usize> {
         self.lmrs
             .iter()
-            .find(|(_, lmr)| lmr.local_key == key)
+            .find(|(_, lmr)| lmr.local_key == key && lmr.handle.is(Kind::Lmr, T::INDEX))
             .map(|(index, _)| index)
     }
 

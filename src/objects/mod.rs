@@ -14,12 +14,14 @@ mod ep;
 mod evd;
 mod event;
 mod event_thread;
+mod failure;
 mod handle;
 mod home;
 mod ia;
 mod ledger;
 mod lmr;
 mod post;
+mod reclaim;
 mod request;
 mod rmr;
 mod service_point;
@@ -35,7 +37,9 @@ pub use counters::counter_name;
 pub use ep::Setup;
 pub use event::{Event, Operation, Transfer};
 pub use handle::{Handle, Kind, Slot};
-pub use home::{Home, Room, Visit, seal_homes};
+pub use home::{
+    Home, Room, Visit, announce_exit, fail_poisoned_homes, poison_held_homes, seal_homes,
+};
 pub use ia::Ia;
 pub use lmr::Origin;
 pub use post::Order;

@@ -193,6 +193,7 @@ impl<T: Transport> Ia<T> {
         Posting {
             tag: self.eps[index].requests.next,
             signalled,
+            reported: flags & DAT_COMPLETION_SUPPRESS_FLAG == 0,
             solicited: flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
             fenced: flags & FENCE_FLAGS != 0,
         }

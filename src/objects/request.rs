@@ -3,6 +3,7 @@
 use super::{
     Attributes, Event, Handle, Ia, Kind, Service, Setup,
     connection::check_private_data,
+    ia::ensure_memory,
     state::{Input, State},
 };
 use crate::{
@@ -36,10 +37,10 @@ impl<T: Transport> Ia<T> {
         match self.admit(point) {
             Ok(ep) => self.offer(point, ep, incoming, peer, private_data),
             Err(error) => {
-                let cause = error
-                    .cause()
-                    .unwrap_or("the service point is gone or its EVD is full");
-                log::info!(target: "cm", "request from {peer}: refused, because {cause}");
+                log::info!(target: "cm", "request from {peer}: refused");
+                if let Some(cause) = error.cause() {
+                    log::error!("listen: connection requests are being refused: {cause}");
+                }
                 self.count(DCNT_IA_CM_ERR_REQ_FULLQ);
                 self.transport.reject(incoming, None);
             }
@@ -53,9 +54,15 @@ impl<T: Transport> Ia<T> {
             .get(index)
             .filter(|point| point.listener.is_some());
         let point = point.ok_or(Error::bad_argument(2))?;
-        ensure(!self.evds[point.evd.index()].is_full(), || {
-            Error::exhausted(DAT_RESOURCE_TEVD)
+        let evd = &self.evds[point.evd.index()];
+        ensure(!evd.is_full(), || {
+            Error::exhausted(DAT_RESOURCE_TEVD).because(format_args!(
+                "the service point's EVD is full, at its length of {}; make it longer, or dequeue \
+                 requests sooner",
+                evd.depth
+            ))
         })?;
+        ensure_memory(0)?;
         match point.service {
             Service::Reserved(ep) => Ok(Some(ep.index())),
             Service::Public {

@@ -85,6 +85,9 @@ impl<T: Transport> Ia<T> {
     /// Returns the new key.
     pub fn bind_rmr(&mut self, index: usize, bind: Bind) -> Result<u32> {
         let target = self.check_bind(index, &bind)?;
+        if let Some((lmr, _)) = target {
+            self.lmrs[lmr].confine_to_gate()?;
+        }
         let (ep, handle) = (bind.ep, self.rmrs[index].handle);
         let post = Post::new(
             Operation::Bind,
@@ -94,7 +97,7 @@ impl<T: Transport> Ia<T> {
             bind.flags,
         );
         if !self.make_room_for_request(ep, bind.flags)? {
-            self.eps[ep].binds.push_back((handle, 0));
+            self.eps[ep].binds.push_back((handle, None));
             self.report_bind(ep, &post, DAT_RMR_BIND_FAILURE);
             return Ok(0);
         }
@@ -113,7 +116,7 @@ impl<T: Transport> Ia<T> {
             self.rmrs[index].binding = Some(Binding { lmr, extent, key });
             self.rmr_by_key.insert(key, index);
         }
-        self.eps[ep].binds.push_back((handle, key));
+        self.eps[ep].binds.push_back((handle, Some(key)));
         self.eps[ep].requests.record(post);
         self.collect();
         Ok(key)
@@ -171,6 +174,16 @@ impl<T: Transport> Ia<T> {
         }
     }
 
+    /// A bind that was posted did not run, so the device may have either key. Neither must work.
+    pub(super) fn undo_bind(&mut self, rmr: Handle, key: Option<u32>) {
+        let index = self.handles.resolve(rmr, Kind::Rmr);
+        let latest = |index: usize| self.rmrs[index].binding.map_or(0, |binding| binding.key);
+        if let Some(index) = index.filter(|&index| key == Some(latest(index))) {
+            self.transport.forget_binding(&mut self.rmrs[index].window);
+            self.unbind(index);
+        }
+    }
+
     #[cold]
     pub(super) fn report_bind(
         &mut self,
@@ -184,7 +197,7 @@ impl<T: Transport> Ia<T> {
         let failed = status != DAT_DTO_SUCCESS;
         if failed {
             self.note_failure(ep, post, status);
-            self.revoke_key(key);
+            self.undo_bind(rmr, key);
         }
         if failed || !post.has(DAT_COMPLETION_SUPPRESS_FLAG) {
             let event = Event::Bind {

@@ -1,6 +1,6 @@
 //! Service points: public, reserved and common.
 
-use super::{Handle, Ia, Kind, state::Input};
+use super::{Handle, Ia, Kind, ia::ensure_memory, state::Input};
 use crate::{abi::*, error::Result, transport::Transport};
 
 #[derive(Clone, Copy)]
@@ -40,6 +40,7 @@ impl<T: Transport> Ia<T> {
         if let Service::Reserved(ep) = service {
             self.eps[ep.index()].ensure_takes(Input::Reserve)?;
         }
+        ensure_memory(0)?;
         let index = self.service_points.vacant_key();
         let (listener, port) = self.transport.listen(index, qualifier.map_or(0, port_of))?;
         let (kind, counter) = match service {

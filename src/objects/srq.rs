@@ -2,7 +2,7 @@
 
 use super::{
     Event, Handle, Ia, Kind, Operation, Order,
-    ia::ensure_room,
+    ia::{ensure_memory, ensure_room},
     ledger::Post,
     post::{check_segment_count, queue_full},
 };
@@ -48,6 +48,7 @@ impl<T: Transport> Ia<T> {
             segments: depth.segments.max(1),
             ..depth
         };
+        ensure_memory(depth.memory())?;
         let index = self.srqs.vacant_key();
         let queue = self
             .transport
@@ -93,6 +94,7 @@ impl<T: Transport> Ia<T> {
         let fits = posts as usize >= outstanding && posts >= srq.low_watermark;
         ensure(fits, || Error::bad_state(DAT_INVALID_STATE_SRQ_IN_USE))?;
         if posts > srq.depth.posts {
+            ensure_memory(Depth { posts, ..srq.depth }.memory())?;
             self.transport.grow_shared_queue(&mut srq.queue, posts)?;
             srq.posts.reserve(posts as usize - srq.posts.len());
         }

@@ -79,6 +79,9 @@ impl<T: Transport> Stay<T> {
 
     fn come_back(&mut self) -> Result<&mut Ia<T>> {
         self.visit = self.home.gate.enter();
+        if let Some(room) = &mut self.visit {
+            self.home.admit(room, self.subject)?;
+        }
         self.ia()
     }
 

@@ -1,20 +1,27 @@
 //! Memory shared with other processes, which has no name and so cannot be left behind.
 
-use super::Private;
+use super::{Private, without_signal};
 use rustix::{
     fs::{self, MemfdFlags, SealFlags},
     mm::{self, Advice, MapFlags, ProtFlags},
 };
 use std::{
     io,
+    ops::RangeInclusive,
     os::fd::{AsFd, OwnedFd},
     ptr::{NonNull, null_mut},
 };
 
+/// The process's limit on the size of a file, which holds for these too.
+pub fn longest_file() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+    limit.map_or(usize::MAX, |limit| limit as usize)
+}
+
 /// A zeroed file of `size` bytes that nobody can shrink under a mapping.
 pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::ftruncate(&file, size as u64)?;
+    without_signal(libc::SIGXFSZ, || fs::ftruncate(&file, size as u64))?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(Private::new(file))
 }
@@ -31,22 +38,34 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps a file made by `shared_memory`. Bytes past `writable` are read-only.
-    pub fn shared(file: impl AsFd, size: usize, writable: usize) -> io::Result<Self> {
+    /// Maps a file made by `shared_memory`, of one of `sizes`. Up to the largest of those, what
+    /// follows it reads as zeros. Bytes past `writable` are read-only.
+    pub fn shared(
+        file: impl AsFd,
+        sizes: RangeInclusive<usize>,
+        writable: usize,
+    ) -> io::Result<Self> {
         let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        if !sealed || fs::fstat(&file)?.st_size != size as i64 {
+        let size = fs::fstat(&file)?.st_size as usize;
+        if !sealed || !sizes.contains(&size) {
             return Err(io::Error::other(
                 "the shared memory has the wrong size or seals",
             ));
         }
+        let (all, read) = (*sizes.end(), ProtFlags::READ);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start =
-            unsafe { mm::mmap(null_mut(), size, ProtFlags::READ, MapFlags::SHARED, file, 0) };
-        let mapping = Self::own(start?, size)?;
+        let mapping = Self::own(
+            unsafe { mm::mmap_anonymous(null_mut(), all, read, MapFlags::PRIVATE)? },
+            all,
+        )?;
+        let (start, flags) = (mapping.start().cast(), MapFlags::SHARED | MapFlags::FIXED);
         let access = mm::MprotectFlags::READ | mm::MprotectFlags::WRITE;
-        // SAFETY: the range is inside the mapping just made.
-        unsafe { mm::mprotect(mapping.start().cast(), writable.min(size), access)? };
-        Ok(mapping)
+        // SAFETY: the ranges are inside the mapping just made.
+        unsafe {
+            mm::mmap(start, size, read, flags, file, 0)?;
+            mm::mprotect(start, writable.min(size), access)?;
+        }
+        Ok(mapping.kept_from_children())
     }
 
     /// Zeroed memory of this process alone.
@@ -58,13 +77,18 @@ impl Mapping {
             unsafe { mm::mmap_anonymous(null_mut(), size, access, flags)? },
             size,
         )
+        .map(Self::kept_from_children)
     }
 
     fn own(start: *mut std::ffi::c_void, size: usize) -> io::Result<Self> {
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        // SAFETY: the range is one whole mapping of ours, and a child never reaches its owner.
-        let _ = unsafe { mm::madvise(start.as_ptr() as _, size, Advice::LinuxDontFork) };
         Ok(Self { start, size })
+    }
+
+    fn kept_from_children(self) -> Self {
+        // SAFETY: the range is one whole mapping of ours, and a child never reaches its owner.
+        let _ = unsafe { mm::madvise(self.start().cast(), self.size, Advice::LinuxDontFork) };
+        self
     }
 
     #[inline]

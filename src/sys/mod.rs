@@ -16,7 +16,7 @@ pub use cancellable::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel};
 pub use descriptors::reserve_descriptors;
 pub use epoll::{Epoll, Readiness};
 pub use fork::{Private, close_inherited};
-pub use mapping::{Mapping, shared_memory};
+pub use mapping::{Mapping, longest_file, shared_memory};
 pub use prefetch::prefetch_for_writing;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};
 pub use signals::without_signal;

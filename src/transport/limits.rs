@@ -64,3 +64,10 @@ pub struct Depth {
     pub posts: u32,
     pub segments: u32,
 }
+
+impl Depth {
+    /// More bytes than all the records of such a queue take.
+    pub fn memory(self) -> usize {
+        self.posts as usize * (256 + 32 * self.segments as usize)
+    }
+}

@@ -7,13 +7,15 @@
 
 mod connection;
 mod limits;
+mod memory;
 pub mod soft;
 #[cfg(feature = "verbs")]
 pub mod verbs;
 mod work;
 
-pub use connection::{Ending, Notice, REJECT_PREFIX};
+pub use connection::{Ending, Notice, REJECT_PREFIX, take_scratch, with_scratch};
 pub use limits::{Depth, Description, Limits, MAX_SEGMENTS};
+pub use memory::{Registration, Straggler};
 pub use work::*;
 
 use crate::{
@@ -64,6 +66,8 @@ pub struct ReadDepths {
     pub outgoing: u32,
 }
 
+pub type RegistrationOf<Region> = fn(&Region) -> Arc<dyn Registration>;
+
 pub trait Transport: Sized + Send + 'static {
     /// Tells this transport's handles from the other's: 0 or 1.
     const INDEX: u32;
@@ -74,6 +78,8 @@ pub trait Transport: Sized + Send + 'static {
     /// `Some` if one poll serves every EVD. It is then made for those that take no completions
     /// too: Intel MPI spins on such a one while it watches memory.
     const COMMON_POLL: Option<Self::Completions> = None;
+    /// `Some` if a region can be deregistered outside the gate.
+    const REGISTRATION: Option<RegistrationOf<Self::Region>> = None;
 
     type Zone: Send;
     type Region: Send;
@@ -95,8 +101,13 @@ pub trait Transport: Sized + Send + 'static {
 
     /// Returns the region with its local and remote keys.
     fn register(&mut self, zone: &Self::Zone, extent: Extent) -> Result<(Self::Region, u32, u32)>;
-    /// No peer touches the memory after this returns.
+    /// Only stragglers touch the memory after this returns. Where a region has a `Registration`,
+    /// that can fail, and so is ended first.
     fn deregister(&mut self, region: Self::Region);
+    /// The copies that have been called off, and may not have ended.
+    fn stragglers(&mut self) -> Vec<Arc<dyn Straggler>> {
+        Vec::new()
+    }
 
     fn create_window(&mut self, zone: &Self::Zone, for_endpoint: bool) -> Result<Self::Window>;
     /// Posts a bind, which completes like a request, and returns the new key. The old key is
@@ -179,6 +190,9 @@ pub trait Transport: Sized + Send + 'static {
     fn reject(&mut self, incoming: Self::Incoming, private_data: Option<&[u8]>);
     /// Finishes the posted requests, up to `last_request`, then closes. `Ended` follows.
     fn finish(&mut self, queue: &mut Self::Queue, last_request: Option<LastRequest>);
+
+    /// The process is exiting with connections open. They must go on working until it has.
+    fn announce_exit(&mut self) {}
 
     /// Makes progress without blocking.
     fn poll(&mut self, completions: &Self::Completions) -> Polled;

@@ -70,6 +70,9 @@ pub struct Posting {
     pub tag: Tag,
     /// If not, success may go unreported: a later completion implies it.
     pub signalled: bool,
+    /// The consumer will see it complete, and so must be able to count on every write up to it
+    /// being in the peer's memory.
+    pub reported: bool,
     pub solicited: bool,
     /// It starts only after earlier reads and atomics have finished.
     pub fenced: bool,
@@ -129,7 +132,7 @@ impl Tag {
     const SERIAL_SHIFT: u32 = 24;
 
     #[inline]
-    pub fn new(lane: Lane, owner: usize, serial: u64) -> Self {
+    pub const fn new(lane: Lane, owner: usize, serial: u64) -> Self {
         Self(serial << Self::SERIAL_SHIFT | (owner as u64) << 2 | lane as u64)
     }
 

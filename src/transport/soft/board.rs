@@ -1,10 +1,10 @@
 //! The memory that an adapter shows to all its shared-memory peers: its bell and its keys.
 
 use super::{
-    keys::{Memory, Table},
+    keys::{FIRST_ENTRIES, MOST_ENTRIES, Memory, Table},
     shm::Bell,
 };
-use crate::sys::{Mapping, Private, shared_memory};
+use crate::sys::{Mapping, Private, longest_file, shared_memory};
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
@@ -13,7 +13,11 @@ use std::{
 
 /// Peers may write only below this. It is a multiple of every page size.
 const KEYS_OFFSET: usize = 1 << 16;
-const SIZE: usize = KEYS_OFFSET + size_of::<Table>();
+const SIZE: usize = size_for(MOST_ENTRIES);
+
+const fn size_for(entries: usize) -> usize {
+    KEYS_OFFSET + Table::size(entries)
+}
 
 /// Valid when zeroed.
 #[repr(C)]
@@ -24,34 +28,52 @@ pub struct Front {
 }
 
 /// Untouched pages take no memory, so most of it costs nothing.
-pub struct Board(Mapping);
+pub struct Board {
+    mapping: Mapping,
+    /// How many entries of the table can be written.
+    entries: usize,
+}
 
 impl Board {
     pub fn private() -> io::Result<Self> {
-        Mapping::private(SIZE).map(Self)
+        let (mapping, entries) = (Mapping::private(SIZE)?, MOST_ENTRIES);
+        Ok(Self { mapping, entries })
     }
 
-    /// Returns it with the file that peers map.
+    /// Returns it with the file that peers map, which has as many entries as `ulimit -f` allows.
     pub fn shared() -> io::Result<(Self, Private<OwnedFd>)> {
-        let file = shared_memory("dapl-adapter", SIZE)?;
-        Ok((Self(Mapping::shared(&file, SIZE, SIZE)?), file))
+        let (mut entries, limit) = (MOST_ENTRIES, longest_file());
+        while size_for(entries) > limit && entries > FIRST_ENTRIES {
+            entries /= 2;
+        }
+        let file = shared_memory("dapl-adapter", size_for(entries))?;
+        let mapping = Mapping::shared(&file, KEYS_OFFSET..=SIZE, SIZE)?;
+        Ok((Self { mapping, entries }, file))
     }
 
     pub fn of_peer(file: impl AsFd) -> io::Result<Self> {
-        Mapping::shared(file, SIZE, KEYS_OFFSET).map(Self)
+        let mapping = Mapping::shared(file, KEYS_OFFSET..=SIZE, KEYS_OFFSET)?;
+        Ok(Self {
+            mapping,
+            entries: 0,
+        })
+    }
+
+    pub fn entries(&self) -> usize {
+        self.entries
     }
 
     #[inline]
     pub fn front(&self) -> &Front {
         const { assert!(size_of::<Front>() <= KEYS_OFFSET) };
         // SAFETY: it fits, the mapping is aligned, and it holds only atomics.
-        unsafe { &*self.0.start().cast() }
+        unsafe { &*self.mapping.start().cast() }
     }
 
     #[inline]
     pub fn keys(&self) -> &Table {
         // SAFETY: as for `front`. A peer's table is mapped read-only, and is only loaded from.
-        unsafe { &*self.0.start().add(KEYS_OFFSET).cast() }
+        unsafe { &*self.mapping.start().add(KEYS_OFFSET).cast() }
     }
 
     /// Only for our own board.

@@ -14,10 +14,8 @@ use std::{
     sync::atomic::{AtomicU32, AtomicU64, Ordering::*, fence},
 };
 
-/// The table is kept at most half full.
-pub const MOST_KEYS: u32 = 1 << 20;
-const MOST_ENTRIES: usize = 2 * MOST_KEYS as usize;
-const FIRST_ENTRIES: usize = 256;
+pub const MOST_ENTRIES: usize = 2 << 20;
+pub const FIRST_ENTRIES: usize = 256;
 
 const ZERO_BASED: u32 = 1 << 30;
 const WINDOW: u32 = 1 << 31;
@@ -101,6 +99,11 @@ fn ensure(condition: bool, violation: Violation) -> Result<(), Violation> {
 }
 
 impl Table {
+    /// The bytes of it that a table of so many entries uses.
+    pub const fn size(entries: usize) -> usize {
+        std::mem::offset_of!(Self, entries) + entries * size_of::<Entry>()
+    }
+
     #[inline(always)]
     fn entry(&self, key: u32) -> &Entry {
         &self.entries[(key & self.mask.load(Acquire)) as usize % MOST_ENTRIES]
@@ -160,12 +163,13 @@ pub struct Issuer {
     /// One bit an entry. It stays in cache when the table does not.
     taken: Vec<u64>,
     live: usize,
+    most_entries: usize,
     /// Drawn early, so that their entries are in cache when they are wanted.
     upcoming: [u32; 4],
 }
 
 impl Issuer {
-    pub fn new(table: &Table) -> io::Result<Self> {
+    pub fn new(table: &Table, most_entries: usize) -> io::Result<Self> {
         let mut seed = [0; 32];
         rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
         table.mask.store(FIRST_ENTRIES as u32 - 1, Release);
@@ -173,8 +177,14 @@ impl Issuer {
             random: ChaCha8Rng::from_seed(seed),
             taken: vec![0; FIRST_ENTRIES / 64],
             live: 0,
+            most_entries,
             upcoming: [NO_KEY; _],
         })
+    }
+
+    /// The table is kept at most half full.
+    pub fn most_keys(&self) -> u32 {
+        (self.most_entries / 2) as u32
     }
 
     pub fn random(&mut self) -> u64 {
@@ -199,7 +209,7 @@ impl Issuer {
 
     /// `extent.address` is where the memory really is.
     pub fn issue(&mut self, table: &Table, scope: Scope, extent: Extent, is_window: bool) -> u32 {
-        if 2 * self.live >= self.taken.len() * 64 && self.taken.len() * 64 < MOST_ENTRIES {
+        if 2 * self.live >= self.taken.len() * 64 && self.taken.len() * 64 < self.most_entries {
             self.grow(table);
         }
         let [oldest, second, third, fourth] = self.upcoming;
@@ -327,7 +337,10 @@ mod tests {
     #[test]
     fn keys_survive_growth_and_die_when_revoked() {
         let board = Board::private().unwrap();
-        let (table, mut issuer) = (board.keys(), Issuer::new(board.keys()).unwrap());
+        let (table, mut issuer) = (
+            board.keys(),
+            Issuer::new(board.keys(), board.entries()).unwrap(),
+        );
         let issued: Vec<_> = (1..5000)
             .map(|address| Remote {
                 address,
@@ -355,9 +368,10 @@ mod tests {
     fn zone_rights_and_bounds_are_each_checked() {
         let board = Board::private().unwrap();
         let table = board.keys();
-        let key = Issuer::new(table)
-            .unwrap()
-            .issue(table, SCOPE, extent(1000), false);
+        let key =
+            Issuer::new(table, board.entries())
+                .unwrap()
+                .issue(table, SCOPE, extent(1000), false);
         let locate = |address, length, zone, rights| {
             table.locate(
                 Remote { address, key },

@@ -1,6 +1,6 @@
 //! The software transports' limits and settings.
 
-use super::{engine::READ_DEPTH, keys::MOST_KEYS};
+use super::engine::READ_DEPTH;
 use crate::{
     settings,
     transport::{Description, Limits, MAX_SEGMENTS},
@@ -26,7 +26,7 @@ impl Settings {
     }
 }
 
-pub fn describe(address: SocketAddr, transport_name: &'static str) -> Description {
+pub fn describe(address: SocketAddr, transport_name: &'static str, keys: u32) -> Description {
     Description {
         address,
         device_name: crate::host::interface_of(address.ip())
@@ -50,10 +50,10 @@ pub fn describe(address: SocketAddr, transport_name: &'static str) -> Descriptio
             dispatchers: 1 << 18,
             events_per_dispatcher: 1 << 20,
             zones: 1 << 16,
-            regions: MOST_KEYS / 4 * 3,
+            regions: keys / 4 * 3,
             region_size: u64::MAX,
             message_size: 1 << 31,
-            windows: MOST_KEYS / 4,
+            windows: keys / 4,
             endpoint_windows: true,
             shared_queues: 1 << 16,
             posts_per_shared_queue: 1 << 16,

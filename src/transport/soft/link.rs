@@ -2,7 +2,7 @@
 
 use super::{
     message::{Frame, Halt, Op, Received, Sent, Sink},
-    shm::ShmLink,
+    shm::{Overstay, ShmLink},
     span::Span,
     tcp::TcpLink,
 };
@@ -80,9 +80,13 @@ impl Link {
     }
 
     /// Tells the peer that we will send no more.
-    pub fn close_output(&self) {
+    #[must_use]
+    pub fn close_output(&self) -> Option<Overstay> {
         match self {
-            Self::Tcp(link) => _ = link.socket().shutdown(std::net::Shutdown::Write),
+            Self::Tcp(link) => {
+                let _ = link.socket().shutdown(std::net::Shutdown::Write);
+                None
+            }
             Self::Shm(link) => link.say_farewell(None),
         }
     }

@@ -55,6 +55,8 @@ pub struct Frame {
     pub op: Op,
     pub solicited: bool,
     pub last: bool,
+    /// Its sender waits to hear that it has been placed.
+    pub is_awaited: bool,
     /// The key of a write or a read response, or the one to invalidate.
     pub key: u32,
     /// Where the payload goes: an address under `key`, or else an offset in the message.
@@ -71,6 +73,7 @@ impl Frame {
             op,
             solicited: false,
             last: true,
+            is_awaited: false,
             key,
             address,
             length,
@@ -93,6 +96,7 @@ impl Frame {
             length: reach.min(most),
             reach,
             last: reach <= most,
+            is_awaited: self.is_awaited && reach <= most,
             ..*self
         }
     }

@@ -28,7 +28,7 @@ use crate::{
     error::Error,
     fifo::Fifo,
     host,
-    sys::{Epoll, Private},
+    sys::{self, Epoll, Private},
 };
 use board::Board;
 use engine::{Common, Outbound, Progress, Receives, SharedReceives};
@@ -98,6 +98,7 @@ pub struct Soft {
     shm_links: usize,
     /// Connections that may have lent memory to their peers.
     lenders: Vec<usize>,
+    overstays: Vec<Arc<shm::Overstay>>,
     polling: polling::Polling,
     is_on_standby: bool,
     habit: habit::Habit,
@@ -131,7 +132,7 @@ impl Soft {
             reactor,
             sockets,
             urgent,
-            issuer: Issuer::new(board.keys())?,
+            issuer: Issuer::new(board.keys(), board.entries())?,
             common: Common {
                 board,
                 shared_receives: Slab::new(),
@@ -147,6 +148,7 @@ impl Soft {
             tcp_links: 0,
             shm_links: 0,
             lenders: Vec::new(),
+            overstays: Vec::new(),
             polling: polling::Polling::default(),
             is_on_standby: false,
             habit: habit::Habit::default(),
@@ -205,13 +207,20 @@ impl Transport for Soft {
 
     fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<(Self, Description)> {
         let address = host::software_address(adapter.device.as_deref())?;
-        let shares_memory = adapter.transport != TransportKind::Tcp;
+        let mut shares_memory = adapter.transport != TransportKind::Tcp;
+        if shares_memory && sys::longest_file() < shm::Channel::FILE_SIZE {
+            shares_memory = false;
+            log::warn!(
+                "adapter {}: the limit on file size is too low for shared memory, so local peers use \
+                 tcp; raise it (ulimit -f) to 1 MiB or more",
+                adapter.name
+            );
+        }
         let soft = Self::new(address, shares_memory, reactor)
             .map_err(|error| Error::system("open the adapter", error))?;
-        Ok((
-            soft,
-            limits::describe(address, if shares_memory { "shm" } else { "tcp" }),
-        ))
+        let name = if shares_memory { "shm" } else { "tcp" };
+        let description = limits::describe(address, name, soft.issuer.most_keys());
+        Ok((soft, description))
     }
 
     fn create_zone(&mut self) -> Result<u32> {
@@ -228,6 +237,16 @@ impl Transport for Soft {
 
     fn deregister(&mut self, region: Self::Region) {
         self.revoke(region.key);
+    }
+
+    #[inline(always)]
+    fn stragglers(&mut self) -> Vec<Arc<dyn Straggler>> {
+        if self.overstays.is_empty() {
+            return Vec::new();
+        }
+        std::hint::cold_path();
+        self.overstays.retain(|overstay| !overstay.has_ended());
+        self.overstays.iter().map(|it| it.clone() as _).collect()
     }
 
     fn create_window(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Window> {
@@ -442,6 +461,10 @@ impl Transport for Soft {
     fn finish(&mut self, &mut index: &mut usize, _: Option<LastRequest>) {
         self.begin_finishing(index);
         self.hand_over();
+    }
+
+    fn announce_exit(&mut self) {
+        self.prepare_for_exit();
     }
 
     #[inline(always)]

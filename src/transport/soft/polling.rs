@@ -212,6 +212,7 @@ impl Soft {
             Queue {
                 link: Some(Link::Tcp(link)),
                 is_stalled,
+                outbound,
                 ..
             },
         )) = favourite
@@ -225,7 +226,10 @@ impl Soft {
             return self.serve_socket(index, Readiness::IN);
         }
         let mut asked = [
-            PollFd::new(link.socket(), link.interest(!is_stalled)),
+            PollFd::new(
+                link.socket(),
+                link.interest(!is_stalled || outbound.receipts.in_flight() != 0),
+            ),
             PollFd::new(&self.sockets, PollFlags::IN),
         ];
         let count = self.tcp_links.min(asked.len());

@@ -6,6 +6,7 @@ use super::{
     link::Link,
     message::{Halt, NOWHERE, Received, Violation},
     setup::{Call, Dial},
+    shm::WORK_LOST,
     standby::Midway,
     timers::Timer,
 };
@@ -14,7 +15,7 @@ use crate::{
     sys::Readiness,
     transport::{Completion, Ending, Notice, Work},
 };
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// A send completes when it leaves, so its sender may close before a receive is posted for it.
 const LAST_CALL: Duration = Duration::from_secs(1);
@@ -145,7 +146,16 @@ impl Soft {
     pub(super) fn transmit(&mut self, index: usize) {
         let queue = &mut self.queues[index];
         let Some(link) = &mut queue.link else { return };
-        let outcome = queue.outbound.transmit(link, &mut self.common);
+        let mut outcome = queue.outbound.transmit(link, &mut self.common);
+        while queue.is_stalled
+            && outcome.is_ok()
+            && queue.outbound.receipts.in_flight() != 0
+            && let Link::Tcp(tcp) = link
+            && let Some(number) = tcp.look_for_receipt()
+        {
+            queue.outbound.receipts.note(number);
+            outcome = queue.outbound.transmit(link, &mut self.common);
+        }
         if !queue.outbound.loans.is_empty() && !std::mem::replace(&mut queue.is_lender, true) {
             self.lenders.push(index);
         }
@@ -155,7 +165,7 @@ impl Soft {
         match outcome {
             Err(halt) => self.halt(index, halt),
             Ok(()) if is_idle && matches!(queue.phase, Phase::Finishing) => {
-                link.close_output();
+                self.overstays.extend(link.close_output().map(Arc::new));
                 (queue.phase, queue.outbound.may_send) = (Phase::Closing, false);
                 self.timers.cancel(Timer::Flush(index));
                 self.set_timer(Timer::Answer(index), ANSWER_PATIENCE);
@@ -198,13 +208,28 @@ impl Soft {
         self.serve(index);
     }
 
+    /// Takes what has arrived, as a device would have, and tells peers whether anything is left.
+    pub(super) fn prepare_for_exit(&mut self) {
+        self.catch_up();
+        self.hand_over();
+        for (_, queue) in &self.queues {
+            if let Some(Link::Shm(link)) = &queue.link {
+                link.announce_exit(queue.is_stalled || queue.outbound.has_unsent());
+            }
+        }
+    }
+
     /// Ends a connection that cannot go on.
     #[cold]
     pub(super) fn halt(&mut self, index: usize, halt: Halt) {
         let queue = &mut self.queues[index];
         let Some(link) = &mut queue.link else { return };
         queue.outbound.retire(link, &mut self.common);
+        let has_work = queue.outbound.has_consumer_requests() || link.is_mid_message();
         let ending = match halt {
+            Halt::Closed if has_work && link.shm().is_some_and(|link| link.has_departed()) => {
+                Ending::Broken(WORK_LOST.into())
+            }
             Halt::Stalled | Halt::Closed => Ending::Closed,
             Halt::Lost(cause) => Ending::Broken(cause.into()),
             Halt::Found(violation) => {
@@ -276,7 +301,8 @@ impl Soft {
         self.sockets.remove(link.socket());
         if let Link::Shm(shm) = &link {
             self.urgent.remove(shm.socket());
-            shm.say_farewell(violation);
+            self.overstays
+                .extend(shm.say_farewell(violation).map(Arc::new));
             // The peer can take no more loans now, so what it has taken is final.
             queue.outbound.retire(&mut link, &mut self.common);
         }

@@ -10,7 +10,10 @@ use crate::{
     abi::*,
     transport::{Extent, Posting},
 };
-use std::sync::atomic::{Ordering, fence};
+use std::sync::{
+    Arc,
+    atomic::{Ordering, fence},
+};
 
 pub struct Region {
     pub key: u32,
@@ -47,7 +50,11 @@ impl Soft {
         posting: Posting,
     ) {
         self.revoke(std::mem::take(&mut window.key));
-        let outbound = &mut self.queues[index].outbound;
+        let queue = &mut self.queues[index];
+        let outbound = &mut queue.outbound;
+        if let Some(link) = queue.link.as_mut().filter(|_| posting.reported) {
+            outbound.confirm_writes(link, false);
+        }
         if let Some((region, extent)) = target {
             let connection = if window.for_endpoint {
                 outbound.scope.connection
@@ -72,7 +79,7 @@ impl Soft {
         self.transmit(index);
     }
 
-    /// On return no peer is touching the key's memory, and none will.
+    /// On return only `overstays` can still be touching the key's memory.
     pub(super) fn revoke(&mut self, key: u32) {
         if key == 0 {
             return;
@@ -86,7 +93,7 @@ impl Soft {
         if self.common.board.front().visitors.load(Ordering::Acquire) != 0 {
             for (_, queue) in &self.queues {
                 if let Some(Link::Shm(link)) = &queue.link {
-                    link.evict(key);
+                    self.overstays.extend(link.evict(Some(key)).map(Arc::new));
                 }
             }
         }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::Result,
     sys::{Private, Readiness, spawn_without_signals},
-    transport::{Ending, ReadDepths},
+    transport::{Ending, ReadDepths, with_scratch},
 };
 use rdma_sys::rdma_cm_event_type::*;
 use rustix::event::{EventfdFlags, eventfd};
@@ -40,10 +40,10 @@ impl Verbs {
         reads: ReadDepths,
     ) -> Result<()> {
         // Soft-iWARP answers no read while one of its own waits for its turn, which can deadlock.
-        let least = if self.device.is_soft_iwarp() {
-            u32::MAX
-        } else {
-            0
+        // Any other iWARP device needs room for a receipt.
+        let least = match self.device.is_soft_iwarp() {
+            true => u32::MAX,
+            false => self.device.iwarp.into(),
         };
         let depth = |asked: u32, limit: u8| asked.max(least).min(limit.into()) as u8;
         let offer = Offer {
@@ -56,7 +56,7 @@ impl Verbs {
                 retries: RETRIES,
                 receiver_retries: RETRIES,
             },
-            private_data: private_data.to_vec(),
+            private_data: with_scratch(private_data, self.scratch_of(queue.number)),
         };
         let dial = Dial {
             peer,

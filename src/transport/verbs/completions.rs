@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     abi::*,
+    sys::NoCancel,
     transport::{Arrival, Completion, Lane, Notice, Polled, Tag, Watch},
 };
 use rdma_sys::{ibv_wc_status::*, *};
@@ -139,6 +140,9 @@ impl Verbs {
         if self.device.is_soft_iwarp() {
             self.restore_order(self.polled.taken + before);
         }
+        if self.device.iwarp {
+            self.await_receipts(self.polled.taken + before);
+        }
         // The notification may be why we are here, or may find nothing when it comes.
         if self.dispatchers[key].watch == Watch::Solicited {
             let fresh = &mut self.polled.entries[self.polled.taken + before..];
@@ -154,6 +158,7 @@ impl Verbs {
     #[cold]
     #[inline(never)]
     fn polling_failed(&mut self, key: usize, action: &str, status: c_int) {
+        let _no_cancel = NoCancel::begin();
         if !self.dispatchers[key].failed {
             let cause = format!(
                 "{action} a completion queue of {} (driver {}) failed with {status}; its kernel \
@@ -211,6 +216,7 @@ impl Verbs {
             self.polled.taken += 1;
             let (mut completion, number, status) = (plain(entry), entry.qp_num, entry.status);
             if completion.tag.lane() == Lane::Internal {
+                let _no_cancel = NoCancel::begin();
                 self.marker_completed(number, completion.tag, status);
                 continue;
             }
@@ -219,6 +225,7 @@ impl Verbs {
                 completion.solicited = entry.wc_flags & SOLICITED != 0;
                 completion.arrival = arrival(entry, self.device.is_soft_roce());
             } else {
+                let _no_cancel = NoCancel::begin();
                 (completion.status, completion.length) = (failure(entry), 0);
                 self.work_failed(number);
             }
@@ -275,6 +282,7 @@ impl Verbs {
                 // Soft-iWARP would never notify.
                 let solicited_only =
                     (wanted == Watch::Solicited && !self.device.is_soft_iwarp()).into();
+                let _no_cancel = NoCancel::begin();
                 // SAFETY: the queue is alive.
                 failure |= unsafe { ibv_req_notify_cq(part.queue.raw(), solicited_only) };
                 part.armed = wanted;
@@ -286,6 +294,7 @@ impl Verbs {
     }
 
     pub(super) fn serve_announcements(&mut self) {
+        let _no_cancel = NoCancel::begin();
         while let Some((queue, key)) = self.next_announcement() {
             // A queue can outlive its dispatcher while a connection attempt is being abandoned.
             let parts = self.dispatchers.get_mut(key).map(|found| &mut found.parts);

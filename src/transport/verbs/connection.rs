@@ -77,8 +77,13 @@ impl Verbs {
                 }
             }
             (&Phase::Offered { active }, RDMA_CM_EVENT_ESTABLISHED) => {
-                let private_data = Some(event.private_data).filter(|_| active);
-                return self.established(number, &id, private_data.unwrap_or_default());
+                let mut private_data = Vec::new();
+                if active {
+                    private_data = event.private_data;
+                    let scratch = self.take_scratch(&mut private_data);
+                    self.choose_probe(number, scratch);
+                }
+                return self.established(number, &id, private_data);
             }
             (Phase::Offered { active: true }, RDMA_CM_EVENT_REJECTED) => {
                 match event.private_data.strip_prefix(&REJECT_PREFIX) {

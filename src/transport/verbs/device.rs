@@ -90,6 +90,11 @@ impl Device {
         !self.iwarp && self.attributes.vendor_id == SOFT_ROCE_VENDOR
     }
 
+    /// Whether its driver makes a system call for a request.
+    pub fn posts_through_kernel(&self) -> bool {
+        self.is_soft_roce() || ["hfi1", "ib_qib"].contains(&&*self.driver())
+    }
+
     fn has(&self, capability: ibv_device_cap_flags) -> bool {
         self.attributes.device_cap_flags & capability.0 != 0
     }

@@ -3,10 +3,13 @@
 use super::{
     Verbs,
     cm::{Id, Offer, Terms, Token},
+    memory::Scratch,
     owned::Handle,
+    post::PostSend,
+    receipts::Receipts,
     soft_iwarp::ReadOrder,
 };
-use crate::transport::{Ending, Notice};
+use crate::transport::{Ending, Notice, Remote};
 use rdma_sys::ibv_qp;
 use std::{net::SocketAddr, time::Instant};
 
@@ -23,6 +26,10 @@ pub struct Link {
     /// The device will take no more receives from the shared queue for it.
     pub released_shared: bool,
     pub read_order: ReadOrder,
+    pub post_send: PostSend,
+    pub receipts: Receipts,
+    /// Its zone's.
+    pub scratch: Option<Scratch>,
 }
 
 pub enum Phase {
@@ -60,6 +67,7 @@ pub enum Role {
     Request {
         id: Id,
         terms: Terms,
+        scratch: Option<Remote>,
     },
     /// The connection of the link with this number.
     Connection(u32),
@@ -92,6 +100,9 @@ impl Verbs {
         let link = self.links.get_mut(&number)?;
         let requests = link.dispatchers[0];
         let before = std::mem::replace(&mut link.phase, phase);
+        if matches!(link.phase, Phase::Ended { .. }) {
+            self.polled.entries.extend(link.receipts.give_up());
+        }
         let dispatcher = &mut self.dispatchers[requests];
         for (phase, change) in [(&link.phase, 1), (&before, -1)] {
             let count = match phase {

@@ -10,7 +10,8 @@ use crate::{
     abi::*,
     error::{Error, Result},
     host,
-    transport::{Extent, Posting, Rights},
+    sys::{Mapping, NoCancel},
+    transport::{Extent, Posting, Registration, Remote, Rights, Segment},
 };
 use ibv_access_flags as Access;
 use rdma_sys::*;
@@ -18,14 +19,94 @@ use std::{
     ffi::c_int,
     io,
     ptr::null_mut,
-    sync::{Arc, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
-pub struct Zone(pub(super) Handle<ibv_pd>);
+pub struct Zone {
+    pub(super) domain: Handle<ibv_pd>,
+    pub(super) scratch: Option<Scratch>,
+}
+
+/// A byte for receipts to read, and to read into. Soft-iWARP mishandles an empty read.
+#[derive(Clone)]
+pub struct Scratch(Handle<ibv_mr>);
+
+impl Scratch {
+    fn new(domain: &Handle<ibv_pd>) -> io::Result<Self> {
+        let page = Arc::new(Mapping::private(1)?);
+        let access = Access::IBV_ACCESS_LOCAL_WRITE.0 | Access::IBV_ACCESS_REMOTE_READ.0;
+        // SAFETY: the region is new, and needs only its domain and its page.
+        let region = unsafe {
+            let region = ibv_reg_mr(domain.raw(), page.start().cast(), 1, access as c_int);
+            Owned::adopt(region, ibv_dereg_mr, vec![domain.clone(), page])
+        };
+        Ok(Self(Arc::new(region?)))
+    }
+
+    pub fn for_peer(&self) -> Remote {
+        Remote {
+            address: self.0.addr.addr() as u64,
+            key: self.0.rkey,
+        }
+    }
+
+    pub fn sink(&self) -> Segment {
+        Segment {
+            address: self.0.addr.addr() as u64,
+            length: 1,
+            key: self.0.lkey,
+        }
+    }
+}
 
 pub struct Region {
-    memory: Handle<ibv_mr>,
+    memory: Arc<Pinned>,
     zero_based: bool,
+}
+
+impl Region {
+    pub fn registration(&self) -> Arc<dyn Registration> {
+        self.memory.clone()
+    }
+}
+
+/// `None` once it is deregistered.
+struct Pinned(Mutex<Option<Owned<ibv_mr>>>);
+
+impl Pinned {
+    fn lock(&self) -> MutexGuard<'_, Option<Owned<ibv_mr>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a region that `objects` frees only inside the gate.
+    fn raw(&self) -> *mut ibv_mr {
+        self.lock().as_ref().map_or(null_mut(), Owned::raw)
+    }
+}
+
+impl Registration for Pinned {
+    fn end(&self) -> Result<()> {
+        let (_no_cancel, region) = (NoCancel::begin(), self.lock().take());
+        let Some(Err((region, error))) = region.map(Owned::destroy) else {
+            return Ok(());
+        };
+        match error.raw_os_error() {
+            // The device has gone, and its registrations with it.
+            Some(libc::EIO | libc::ENODEV) => Ok(()),
+            errno => {
+                *self.lock() = Some(region);
+                Err(match errno {
+                    Some(libc::EBUSY | libc::EINVAL) => Error::bad_state(
+                        DAT_INVALID_STATE_LMR_IN_USE,
+                    )
+                    .because(
+                        "the device still has an RMR bound to it; wait for the unbind to complete",
+                    ),
+                    _ => Error::system("deregister the memory", error),
+                })
+            }
+        }
+    }
 }
 
 pub struct Window {
@@ -34,7 +115,7 @@ pub struct Window {
     /// Destroyed to revoke its key at once, and made again by the next bind.
     window: Option<Owned<ibv_mw>>,
     /// What it is bound to, once the binds posted so far have run.
-    region: Option<Weak<Owned<ibv_mr>>>,
+    region: Option<Weak<Pinned>>,
     /// A device may refuse to destroy a queue pair before a window of type 2 that is bound on it.
     pair: Option<Handle<ibv_qp>>,
     key: u32,
@@ -71,10 +152,17 @@ impl Verbs {
         };
         let resource = DAT_RESOURCE_PROTECTION_DOMAIN;
         let refused = |error| self.device.refused("a protection domain", resource, error);
-        Ok(Zone(Arc::new(zone.map_err(refused)?)))
+        let domain = Arc::new(zone.map_err(refused)?);
+        // Without locked memory for it, no region can be written either.
+        let scratch = (self.device.is_soft_iwarp()).then(|| Scratch::new(&domain).ok());
+        Ok(Zone {
+            domain,
+            scratch: scratch.flatten(),
+        })
     }
 
     pub(super) fn pin(&mut self, zone: &Zone, extent: Extent) -> Result<(Region, u32, u32)> {
+        let _no_cancel = NoCancel::begin();
         let page = rustix::param::page_size() as u64;
         if extent.zero_based && !extent.address.is_multiple_of(page) {
             return Err(Error::unsupported(
@@ -99,22 +187,29 @@ impl Verbs {
                 Err(error)
             }
         });
-        let memory = Arc::new(memory.map_err(|error| self.unpinnable(extent, error))?);
+        let memory = memory.map_err(|error| self.unpinnable(extent, error))?;
         let (local_key, remote_key) = (memory.lkey, memory.rkey);
+        let memory = Arc::new(Pinned(Mutex::new(Some(memory))));
         self.zero_based_regions += usize::from(extent.zero_based);
-        self.choose_inline_limit();
+        self.choose_inline_mask();
         let zero_based = extent.zero_based;
         Ok((Region { memory, zero_based }, local_key, remote_key))
     }
 
     pub(super) fn unpin(&mut self, region: Region) {
         self.zero_based_regions -= usize::from(region.zero_based);
-        self.choose_inline_limit();
+        self.choose_inline_mask();
     }
 
     /// Inline data is copied from the segment's address, which a zero-based one does not give.
-    pub(super) fn choose_inline_limit(&mut self) {
-        self.inline_limit = self.tuning.inline_bytes * u32::from(self.zero_based_regions == 0);
+    fn choose_inline_mask(&mut self) {
+        self.inline_mask = u32::MAX * u32::from(self.zero_based_regions == 0);
+    }
+
+    /// The longest message that goes inline.
+    #[inline(always)]
+    pub(super) fn inline_limit(&self, queue: &Queue) -> u32 {
+        queue.inline_bytes & self.inline_mask
     }
 
     #[cold]
@@ -142,7 +237,7 @@ impl Verbs {
 
     pub(super) fn allocate_window(&self, zone: &Zone, for_endpoint: bool) -> Result<Window> {
         let mut window = Window {
-            zone: zone.0.clone(),
+            zone: zone.domain.clone(),
             for_endpoint,
             window: None,
             region: None,
@@ -226,10 +321,10 @@ fn register(zone: &Zone, extent: Extent, access: u32) -> io::Result<Owned<ibv_mr
     // SAFETY: the kernel checks the range. The region is new, and needs only its domain.
     unsafe {
         let region = match extent.zero_based {
-            true => ibv_reg_mr_iova(zone.0.raw(), start, length, 0, access),
-            false => ibv_reg_mr(zone.0.raw(), start, length, access),
+            true => ibv_reg_mr_iova(zone.domain.raw(), start, length, 0, access),
+            false => ibv_reg_mr(zone.domain.raw(), start, length, access),
         };
-        Owned::adopt(region, ibv_dereg_mr, vec![zone.0.clone()])
+        Owned::adopt(region, ibv_dereg_mr, vec![zone.domain.clone()])
     }
 }
 

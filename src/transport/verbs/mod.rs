@@ -16,6 +16,7 @@ mod owned;
 mod passive;
 mod post;
 mod queue;
+mod receipts;
 mod shared;
 mod soft_iwarp;
 mod tuning;
@@ -43,10 +44,10 @@ const DIALLED: u64 = 2;
 
 pub struct Verbs {
     polled: Harvest,
-    /// The longest message that goes inline.
-    inline_limit: u32,
+    /// All ones, or 0 while no message may go inline.
+    inline_mask: u32,
     /// What makes a poll more than one call: each completion queue beyond a dispatcher's first,
-    /// and Soft-iWARP.
+    /// and iWARP.
     complications: usize,
     notices: VecDeque<Notice<Incoming>>,
 
@@ -64,6 +65,7 @@ pub struct Verbs {
     rest_ends: Option<Instant>,
     zero_based_regions: usize,
     dialler: Option<active::Dialler>,
+    posts_through_kernel: bool,
 
     announcements: Handle<rdma_sys::ibv_comp_channel>,
     device: Device,
@@ -87,6 +89,7 @@ impl Transport for Verbs {
     const INDEX: u32 = 0;
     const POSTS_MAKE_PROGRESS: bool = false;
     const SPIN: Duration = Duration::from_micros(10);
+    const REGISTRATION: Option<RegistrationOf<Region>> = Some(Region::registration);
 
     type Zone = Zone;
     type Region = Region;
@@ -116,8 +119,8 @@ impl Transport for Verbs {
         let description = device.describe(&tuning);
         let verbs = Self {
             polled: Harvest::new(),
-            inline_limit: tuning.inline_bytes,
-            complications: device.is_soft_iwarp().into(),
+            inline_mask: u32::MAX,
+            complications: device.iwarp.into(),
             notices: VecDeque::new(),
             roles: BTreeMap::new(),
             last_token: 0,
@@ -129,6 +132,7 @@ impl Transport for Verbs {
             rest_ends: None,
             zero_based_regions: 0,
             dialler: None,
+            posts_through_kernel: device.posts_through_kernel(),
             announcements,
             device,
             gone: false,
@@ -226,11 +230,9 @@ impl Transport for Verbs {
 
     #[inline(always)]
     fn post_request(&mut self, queue: &mut Queue, request: Request<'_>) -> Result<Posted, Refusal> {
-        match request.work {
-            Work::Read(remote) if self.device.is_soft_iwarp() => {
-                self.read_on_soft_iwarp(queue, request, remote)?
-            }
-            _ => queue.post(request, self.inline_limit)?,
+        match self.device.iwarp {
+            true => self.post_on_iwarp(queue, &{ request })?,
+            false => queue.post(request, self.inline_limit(queue))?,
         }
         Ok(Posted::Queued)
     }

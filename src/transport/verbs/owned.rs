@@ -47,6 +47,19 @@ impl<T> Owned<T> {
         })
     }
 
+    /// Destroys it now. If that is refused, it comes back.
+    pub fn destroy(mut self) -> Result<(), (Self, io::Error)> {
+        extern "C" fn nothing<T>(_: *mut T) -> c_int {
+            0
+        }
+        // SAFETY: as for `drop`, which then releases nothing.
+        match check(unsafe { (self.release)(self.raw()) }) {
+            Ok(()) => self.release = nothing,
+            Err(error) => return Err((self, error)),
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn raw(&self) -> *mut T {
         self.raw.as_ptr()

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    transport::{Ending, Notice, REJECT_PREFIX},
+    transport::{Ending, Notice, REJECT_PREFIX, with_scratch},
 };
 use std::io::ErrorKind;
 
@@ -58,7 +58,8 @@ impl Verbs {
         });
     }
 
-    pub(super) fn request_arrived(&mut self, listener: usize, id: Id, event: Event) {
+    pub(super) fn request_arrived(&mut self, listener: usize, id: Id, mut event: Event) {
+        let scratch = self.take_scratch(&mut event.private_data);
         let token = self.new_token();
         id.set_token(token);
         self.notices.push_back(Notice::Request {
@@ -72,20 +73,24 @@ impl Verbs {
             reads_out: event.terms.reads_out.min(self.device.reads_out()),
             ..event.terms
         };
-        self.roles.insert(token, Role::Request { id, terms });
+        self.roles
+            .insert(token, Role::Request { id, terms, scratch });
     }
 
     pub(super) fn accept_request(&mut self, queue: &Queue, incoming: Incoming, data: &[u8]) {
         let (token, number) = (incoming.0, queue.number);
-        let Some(Role::Request { id, terms }) = self.roles.remove(&token) else {
+        let Some(Role::Request { id, terms, scratch }) = self.roles.remove(&token) else {
             return self.end(number, Ending::Closed);
         };
         let offer = Offer {
             queue_number: number,
             shared_receives: !queue.pair.srq.is_null(),
             terms,
-            private_data: data.to_vec(),
+            private_data: with_scratch(data, scratch.and(self.scratch_of(number))),
         };
+        if terms.reads_out != 0 {
+            self.choose_probe(number, scratch);
+        }
         self.attach(number, token, id.clone(), Phase::Offered { active: false });
         let accepted = self.make_ready(number, &id, |id| self.sending(|| id.accept(&offer)));
         accepted.unwrap_or_else(|ending| self.end(number, ending));

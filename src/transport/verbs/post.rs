@@ -2,11 +2,15 @@
 
 use super::{
     device::Device,
-    owned::{blank, check},
+    owned::{Owned, blank, check},
     queue::Queue,
+    receipts::Probe,
     shared::SharedQueue,
 };
-use crate::transport::{Lane, MAX_SEGMENTS, Posting, Refusal, Remote, Request, Segment, Tag, Work};
+use crate::{
+    sys::NoCancel,
+    transport::{Lane, MAX_SEGMENTS, Posting, Refusal, Remote, Request, Segment, Tag, Work},
+};
 use arrayvec::ArrayVec;
 use ibv_send_flags as Flags;
 use rdma_sys::{ibv_wr_opcode::*, *};
@@ -38,6 +42,8 @@ pub enum Marker {
     ReceivesFlushed,
     /// Precedes the bind of a window that is still bound.
     Invalidation,
+    /// Follows a write on iWARP.
+    Receipt,
 }
 
 impl Marker {
@@ -49,6 +55,7 @@ impl Marker {
         Posting {
             tag: self.tag(),
             signalled: true,
+            reported: false,
             solicited: false,
             fenced: false,
         }
@@ -118,6 +125,7 @@ impl Queue {
     /// `objects`, which then flushes that post like any other.
     #[cold]
     fn unless_ended(&self, refusal: Refusal) -> Result<(), Refusal> {
+        let _no_cancel = NoCancel::begin();
         match refusal == Refusal::Driver(libc::ENOTCONN) || self.pair.has_stopped() {
             true => Ok(()),
             false => Err(refusal),
@@ -226,6 +234,35 @@ impl Queue {
         request.wr.rdma = rdma(Remote { address: 0, key: 1 });
         self.post_prepared(request, posting)
     }
+}
+
+impl Owned<ibv_qp> {
+    pub(super) fn post_receipt(&self, post_send: PostSend, probe: Probe) -> io::Result<()> {
+        // SAFETY: a work request is plain data.
+        let mut wr = unsafe { blank::<ibv_send_wr>() };
+        let posting = Marker::Receipt.posting();
+        (wr.wr_id, wr.send_flags) = (posting.tag.0, send_flags(posting));
+        (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_READ, rdma(probe.source));
+        let sink = probe.sink.as_slice();
+        (wr.sg_list, wr.num_sge) = (list_of(sink), sink.len() as c_int);
+        // SAFETY: the request is complete, and the function is the one for this pair.
+        check(unsafe { post_send(self.raw(), &mut wr, &mut null_mut()) })
+    }
+}
+
+/// Takes the place of a driver's function that enters the kernel by `write`, which would be a
+/// cancellation point.
+///
+/// # Safety
+/// As for `ibv_post_send`, and the driver has that function.
+pub unsafe extern "C" fn post_through_kernel(
+    pair: *mut ibv_qp,
+    request: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    let _no_cancel = NoCancel::begin();
+    // SAFETY: the caller's promise.
+    unsafe { (*(*pair).context).ops.post_send.unwrap_unchecked()(pair, request, bad) }
 }
 
 impl Device {

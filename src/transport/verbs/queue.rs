@@ -6,7 +6,8 @@ use super::{
     cm::Id,
     link::{Link, Phase},
     owned::{Handle, Owned, Parent, Shortcut, blank, check},
-    post::{PostReceive, PostSend},
+    post::{PostReceive, PostSend, post_through_kernel},
+    receipts::Receipts,
     soft_iwarp::{self, ReadOrder},
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 use rdma_sys::*;
 use std::{ffi::c_int, io, sync::Arc};
 
-/// For two markers, and for the invalidations that precede binds.
+/// For three markers, and for the invalidations that precede binds.
 pub const SPARE_REQUESTS: u32 = 16;
 /// For one marker.
 const SPARE_RECEIVES: u32 = 1;
@@ -34,6 +35,8 @@ pub struct Queue {
     pub(super) number: u32,
     /// How many of the consumer's requests it holds.
     pub(super) depth: u32,
+    /// The longest message that it can send inline.
+    pub(super) inline_bytes: u32,
     /// For requests, and for receives.
     room: [Reservation; 2],
 }
@@ -86,11 +89,12 @@ impl Verbs {
         };
         let (post_send, reordered) = match self.device.is_soft_iwarp() {
             true => (soft_iwarp::post_send as PostSend, plan.requests.posts + 1),
+            false if self.posts_through_kernel => (post_through_kernel as PostSend, 0),
             false => (post_send, 0),
         };
         let spare_requests = match self.device.has_endpoint_windows() {
             true => SPARE_REQUESTS,
-            false => 2,
+            false => 2 + u32::from(self.device.iwarp),
         };
         let capacity = ibv_qp_cap {
             max_send_wr: plan.requests.posts + spare_requests,
@@ -106,7 +110,7 @@ impl Verbs {
         let receives = receives.inspect_err(|_| self.release(requests.0))?;
         let room = [requests.0, receives.0];
         let pair = self.allocate_pair(plan, capacity, [requests.1, receives.1]);
-        let (pair, entries) = pair.map_err(|error| {
+        let (pair, granted) = pair.map_err(|error| {
             room.into_iter().for_each(|side| self.release(side));
             self.device.refused("a queue pair", DAT_RESOURCE_TEP, error)
         })?;
@@ -120,6 +124,9 @@ impl Verbs {
             requests_finished: false,
             released_shared: false,
             read_order: ReadOrder::new(reordered),
+            post_send,
+            receipts: Receipts::default(),
+            scratch: plan.zone.scratch.clone(),
         };
         self.links.insert(pair.qp_num, link);
         Ok(Queue {
@@ -127,24 +134,25 @@ impl Verbs {
             post_send,
             post_receive,
             number: pair.qp_num,
-            depth: entries - spare_requests,
+            depth: granted.max_send_wr - spare_requests,
+            inline_bytes: granted.max_inline_data,
             pair,
             room,
         })
     }
 
-    /// Returns it with the entries of its request queue. No query gives the limit on inline data,
-    /// and mlx5 counts `max_qp_wr` in fractions of a request, so a refusal is answered by asking for
-    /// fewer entries, and then for less inline.
+    /// Returns it with its capacity. No query gives the limit on inline data, and mlx5 counts
+    /// `max_qp_wr` in fractions of a request. So `EINVAL`, which is how drivers say "too large", is
+    /// answered by asking for fewer entries, and then for less inline.
     fn allocate_pair(
         &mut self,
         plan: &QueuePlan<'_, Self>,
         mut capacity: ibv_qp_cap,
         [requests, receives]: [Handle<ibv_cq>; 2],
-    ) -> io::Result<(Owned<ibv_qp>, u32)> {
+    ) -> io::Result<(Owned<ibv_qp>, ibv_qp_cap)> {
         let entries = capacity.max_send_wr;
         let mut parents: Vec<Parent> =
-            vec![plan.zone.0.clone(), requests.clone(), receives.clone()];
+            vec![plan.zone.domain.clone(), requests.clone(), receives.clone()];
         parents.extend(plan.shared.map(|shared| shared.queue.clone() as Parent));
         let pair = loop {
             // SAFETY: the attributes are plain data. The pair is new, and needs only `parents`.
@@ -155,10 +163,11 @@ impl Verbs {
                 attributes.srq = plan.shared.map_or(attributes.srq, |it| it.queue.raw());
                 attributes.cap = capacity;
                 attributes.qp_type = ibv_qp_type::IBV_QPT_RC;
-                let pair = ibv_create_qp(plan.zone.0.raw(), &mut attributes);
+                let pair = ibv_create_qp(plan.zone.domain.raw(), &mut attributes);
                 Owned::adopt(pair, ibv_destroy_qp, parents.clone())
             };
             match pair {
+                Err(error) if error.raw_os_error() != Some(libc::EINVAL) => return Err(error),
                 Err(_) if capacity.max_send_wr >= 2 * LEAST_LOWERED_DEPTH => {
                     capacity.max_send_wr /= 2
                 }
@@ -170,14 +179,12 @@ impl Verbs {
             }
         };
         if capacity.max_inline_data < self.tuning.inline_bytes {
-            self.tuning.inline_bytes = capacity.max_inline_data;
-            self.choose_inline_limit();
-            let (device, bytes) = (&self.device, capacity.max_inline_data);
-            log::debug!(target: "util", "{device} sends at most {bytes} bytes inline");
+            let (number, bytes) = (pair.qp_num, capacity.max_inline_data);
+            log::debug!(target: "util", "QP {number} sends at most {bytes} bytes inline");
         }
         // Receives can be posted from this state on. It comes from the adapter's own identifier.
         pair.modify(self.anchor.transition(ibv_qp_state::IBV_QPS_INIT)?)?;
-        Ok((pair, capacity.max_send_wr))
+        Ok((pair, capacity))
     }
 
     pub(super) fn destroy_pair(&mut self, queue: Queue) {

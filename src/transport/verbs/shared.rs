@@ -59,8 +59,8 @@ impl Verbs {
         };
         // SAFETY: the queue is new, and needs only its domain.
         let queue = unsafe {
-            let queue = ibv_create_srq(zone.0.raw(), &mut attributes);
-            Owned::adopt(queue, ibv_destroy_srq, vec![zone.0.clone()])
+            let queue = ibv_create_srq(zone.domain.raw(), &mut attributes);
+            Owned::adopt(queue, ibv_destroy_srq, vec![zone.domain.clone()])
         };
         let object = "a shared receive queue";
         let queue = queue.map_err(|error| self.device.refused(object, DAT_RESOURCE_SRQ, error))?;

@@ -4,10 +4,10 @@
 //! no read while a fence holds its queue, so two peers that read from each other would deadlock.
 //! We sort the completions instead.
 
-use super::{Verbs, queue::Queue};
+use super::{Verbs, post::Marker, queue::Queue};
 use crate::{
     sys::without_signal,
-    transport::{Lane, Refusal, Remote, Request, Tag, Work},
+    transport::{Lane, Refusal, Request, Tag, Work},
 };
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
 use std::{collections::VecDeque, ffi::c_int};
@@ -23,7 +23,7 @@ pub struct ReadOrder {
 }
 
 /// A marker comes after every request.
-fn precedes(tag: Tag, other: Tag) -> bool {
+pub fn precedes(tag: Tag, other: Tag) -> bool {
     let is_marker = |tag: Tag| tag.lane() == Lane::Internal;
     !is_marker(tag) && (is_marker(other) || other.since(tag) < tag.since(other))
 }
@@ -64,7 +64,9 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    without_signal(libc::SIGPIPE, || unsafe { ibv_post_send(pair, request, bad) })
+    without_signal(libc::SIGPIPE, || unsafe {
+        ibv_post_send(pair, request, bad)
+    })
 }
 
 impl Verbs {
@@ -77,21 +79,25 @@ impl Verbs {
         }
     }
 
-    #[cold]
-    pub(super) fn read_on_soft_iwarp(
+    pub(super) fn post_on_soft_iwarp(
         &mut self,
         queue: &Queue,
         mut request: Request<'_>,
-        remote: Remote,
     ) -> Result<(), Refusal> {
+        let inline_limit = self.inline_limit(queue);
         // The driver can answer an empty read with an earlier one's length.
-        if request.length == 0 {
+        if let (Work::Read(remote), 0) = (request.work, request.length) {
             request.work = Work::Write(remote);
-            return queue.post(request, self.inline_limit);
+        }
+        if !matches!(request.work, Work::Read(_)) {
+            // A fence would wait for a receipt too, and two peers could deadlock on theirs.
+            let link = self.links.get(&queue.number);
+            request.posting.fenced &= link.is_some_and(|link| link.read_order.awaits_a_read());
+            return queue.post(request, inline_limit);
         }
         // It drops the connection if a read is fenced, and reads keep their order anyway.
         (request.posting.signalled, request.posting.fenced) = (true, false);
-        queue.post(request, self.inline_limit)?;
+        queue.post(request, inline_limit)?;
         if let Some(link) = self.links.get_mut(&queue.number) {
             link.read_order.reads.push_back(request.posting.tag);
         }
@@ -102,7 +108,8 @@ impl Verbs {
     pub(super) fn restore_order(&mut self, mut position: usize) {
         let entries = &mut self.polled.entries;
         while let Some(entry) = entries.get(position) {
-            let is_request = matches!(Tag(entry.wr_id).lane(), Lane::Request | Lane::Internal);
+            let is_request = matches!(Tag(entry.wr_id).lane(), Lane::Request | Lane::Internal)
+                && entry.wr_id != Marker::Receipt.tag().0;
             match self.links.get_mut(&entry.qp_num) {
                 Some(link) if is_request && link.read_order.awaits_a_read() => {
                     link.read_order.hold(entries.remove(position));

@@ -4,7 +4,7 @@ use super::{
     Chore, Common, Outbound, Receives,
     control::{self, AtomicRequest, Fields, ReadRequest},
     outbound::READ_SINK,
-    resolve,
+    receipt_in, resolve,
     responses::Response,
 };
 use crate::{
@@ -68,6 +68,7 @@ impl Sink for Inbound<'_> {
                 Ok(())
             }
             Op::Send | Op::SendAndInvalidate => self.target_of_send(frame, done, spans),
+            Op::ReadResponse if receipt_in(frame).is_some() => Ok(()),
             Op::ReadResponse => self.target_of_response(frame, done, spans),
             _ => self.target_of_control(frame, done, spans),
         }
@@ -303,6 +304,7 @@ impl Inbound<'_> {
         let control = self.progress.control;
         let (memory, scope) = (self.common.board.memory(), self.outbound.scope);
         match frame.op {
+            _ if let Some(number) = receipt_in(frame) => self.outbound.receipts.note(number),
             Op::ReadResponse if frame.last => {
                 self.progress.response_offset = 0;
                 self.outbound.answered(DAT_DTO_SUCCESS, self.common);

@@ -1,6 +1,9 @@
 //! The memory that a shared-memory peer is yet to copy from.
 
-use crate::{fifo::Fifo, transport::soft::link::Link};
+use crate::{
+    fifo::Fifo,
+    transport::soft::{link::Link, message::Sent},
+};
 
 /// Keys, each with the mark that the peer passes when it is done with it. Oldest first.
 pub struct Loans(Fifo<(u64, u32)>);
@@ -10,8 +13,13 @@ impl Loans {
         Self(Fifo::new(depth))
     }
 
-    /// A message that is blocked reports the same mark each time that it is offered.
-    pub fn add(&mut self, mark: u64, keys: impl IntoIterator<Item = u32>) {
+    /// Notes what `link` has lent of a message from the memory of `keys`, even if the rest of it is
+    /// blocked. It then reports the same mark each time that the message is offered.
+    pub fn record(&mut self, link: &mut Link, sent: Sent, keys: impl IntoIterator<Item = u32>) {
+        let mark = match (sent, link.shm().and_then(|link| link.partial_loan())) {
+            (Sent::Lent(mark), _) | (Sent::Blocked, Some(mark)) => mark,
+            _ => return,
+        };
         if self.0.as_slice().last().is_none_or(|last| last.0 != mark) {
             keys.into_iter().for_each(|key| self.0.push((mark, key)));
         }

@@ -4,13 +4,16 @@ mod control;
 mod inbound;
 mod loans;
 mod outbound;
+mod receipts;
 mod receives;
 mod responses;
 
+pub use control::READ_REQUEST;
 pub use inbound::{Inbound, Progress};
 pub use outbound::Outbound;
+pub use receipts::{receipt_in, receipt_request};
 pub use receives::{Receives, SharedReceives};
-pub use responses::READ_DEPTH;
+pub use responses::{MOST_RESPONSES, READ_DEPTH};
 
 use super::{
     board::Board,

@@ -6,6 +6,7 @@ use super::{
     Common,
     control::{self, AtomicRequest, ReadRequest},
     loans::Loans,
+    receipts::Receipts,
     resolve,
     responses::{READ_DEPTH, Responses},
     send_control,
@@ -19,7 +20,7 @@ use crate::{
         soft::{
             keys::Scope,
             link::Link,
-            message::{Frame, Halt, Op, Sent, Violation},
+            message::{Frame, Halt, NOWHERE, Op, Sent, Violation},
             span::Spans,
         },
     },
@@ -37,6 +38,7 @@ enum Awaits {
     Response,
     /// The peer's passing this mark.
     Return(u64),
+    Receipt(u64),
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +78,9 @@ pub struct Outbound {
     /// The next request is a write with immediate, whose write has left.
     immediate_is_next: bool,
     reads_in_flight: u16,
+    /// No request that the consumer will see complete has followed the latest write.
+    has_written: bool,
+    pub receipts: Receipts,
     pub responses: Responses,
     pub loans: Loans,
 }
@@ -95,6 +100,8 @@ impl Outbound {
             mid_request: false,
             immediate_is_next: false,
             reads_in_flight: 0,
+            has_written: false,
+            receipts: Receipts::default(),
             responses: Responses::new(),
             loans: Loans::new(depth.posts as usize + usize::from(READ_DEPTH)),
         }
@@ -130,6 +137,11 @@ impl Outbound {
             span = Some(check(segment).map_err(|_| Refusal::BadSegment)?);
         }
         self.has_sent = true;
+        match (is_write(&request.work), request.posting.reported) {
+            (true, reported) => self.has_written = !reported,
+            (false, true) if self.has_written => self.confirm_writes(link, asks(&request.work)),
+            _ => {}
+        }
         let mut outcome = None;
         if let (Work::Send | Work::Write(_), Some(span), [_]) =
             (request.work, span, request.segments)
@@ -137,9 +149,11 @@ impl Outbound {
             && self.may_send
             && common.completions.is_empty()
         {
-            let message = data_message(&request.work, request.length, request.posting.solicited);
+            let message = self.message(link, &request.work, request.length, request.posting);
             match link.transmit_at_once(message, span) {
-                Sent::Done => return Ok(Posted::Done),
+                Sent::Done if !is_awaited(&request.work, request.posting) => {
+                    return Ok(Posted::Done);
+                }
                 sent => outcome = Some(sent),
             }
         }
@@ -177,13 +191,42 @@ impl Outbound {
 
     /// Queues an empty read or write, of which neither consumer learns.
     pub fn queue_own(&mut self, work: Work) {
-        let posting = Posting {
-            tag: Tag::new(Lane::Internal, 0, 0),
-            signalled: false,
-            solicited: false,
-            fenced: false,
-        };
-        self.queue(posting, Some(work), &[], 0);
+        self.queue(OWN, Some(work), &[], 0);
+    }
+
+    /// To be called before a request that the consumer will see complete, and that is no write.
+    /// Its completion implies the writes before it, so unless it `asks` it must wait for them.
+    #[cold]
+    pub fn confirm_writes(&mut self, link: &mut Link, asks: bool) {
+        let are_placed =
+            !self.has_unsent() && link.shm().is_some_and(|link| link.has_passed(link.mark()));
+        if std::mem::take(&mut self.has_written) && !asks && !are_placed {
+            let posting = Posting {
+                reported: true,
+                ..OWN
+            };
+            self.queue(posting, Some(Work::Write(NOWHERE)), &[], 0);
+        }
+    }
+
+    /// For the next request.
+    fn is_awaited(&self, request: &Pending) -> bool {
+        !self.immediate_is_next
+            && (request.work).is_some_and(|work| is_awaited(&work, request.posting))
+    }
+
+    /// The peer would take one more read.
+    fn may_ask(&self) -> bool {
+        self.reads_in_flight + self.receipts.in_flight() < self.read_depth.max(1)
+    }
+
+    #[inline(always)]
+    fn message(&self, link: &Link, work: &Work, length: u32, posting: Posting) -> Frame {
+        let can_tell = || matches!(link, Link::Shm(_)) || self.receipts.are_offered;
+        Frame {
+            is_awaited: is_awaited(work, posting) && can_tell(),
+            ..data_message(work, length, posting.solicited)
+        }
     }
 
     fn segments_of(&self, request: &Pending) -> &[Segment] {
@@ -201,6 +244,8 @@ impl Outbound {
             };
         }
         self.retire(link, common);
+        debug_assert!(self.sent <= self.requests.len());
+        debug_assert!(self.reads_in_flight + self.receipts.in_flight() <= self.read_depth.max(1));
         Ok(())
     }
 
@@ -224,12 +269,10 @@ impl Outbound {
             tag,
             ..
         } = request.posting;
-        let asks = request
-            .work
-            .is_some_and(|work| local_rights(&work) == Rights::LOCAL_WRITE);
-        if fenced && self.reads_in_flight != 0
-            || asks && self.reads_in_flight >= self.read_depth.max(1)
-        {
+        let asks = request.work.as_ref().is_some_and(asks);
+        let is_awaited = self.is_awaited(&request);
+        let reads = asks || is_awaited && self.receipts.are_offered;
+        if fenced && self.reads_in_flight != 0 || reads && !self.may_ask() {
             return Ok(false);
         }
         let Some(work) = request.work else {
@@ -250,7 +293,7 @@ impl Outbound {
             self.fail_through(self.sent, DAT_DTO_ERR_LOCAL_PROTECTION, common);
             return Err(Violation::LOCAL_FAULT.into());
         }
-        let message = data_message(&work, request.length, solicited);
+        let message = self.message(link, &work, request.length, request.posting);
         let may_go_directly = matches!(work, Work::Write(_) | Work::Read(_))
             && self.reads_in_flight == 0
             && !self.mid_request;
@@ -294,21 +337,22 @@ impl Outbound {
 
     /// Records how the next request's message fared. Returns whether it has left.
     fn note_sent(&mut self, link: &mut Link, sent: Sent, asks: bool) -> bool {
+        let is_awaited = self.is_awaited(&self.requests.as_slice()[self.sent]);
         let request = &mut self.requests.as_mut_slice()[self.sent];
-        let loan = match sent {
-            Sent::Lent(mark) => Some(mark),
-            Sent::Blocked => link.shm().and_then(|link| link.partial_loan()),
-            Sent::Done => None,
-        };
-        if let Some(mark) = loan {
-            let first = request.first_segment - self.segments_retired;
-            let segments = &self.segments.as_slice()[first..][..request.segments];
-            self.loans.add(mark, segments.iter().map(|it| it.key));
-        }
+        let first = request.first_segment - self.segments_retired;
+        let segments = &self.segments.as_slice()[first..][..request.segments];
+        self.loans
+            .record(link, sent, segments.iter().map(|it| it.key));
         match sent {
             Sent::Blocked => {
                 self.mid_request = true;
                 return false;
+            }
+            _ if is_awaited && let Some(link) = link.shm() => {
+                request.awaits = Awaits::Return(link.mark())
+            }
+            _ if is_awaited && self.receipts.are_offered => {
+                request.awaits = Awaits::Receipt(self.receipts.expect())
             }
             Sent::Lent(mark) => request.awaits = Awaits::Return(mark),
             Sent::Done if asks => {
@@ -331,6 +375,7 @@ impl Outbound {
                 Awaits::Nothing => true,
                 Awaits::Response => false,
                 Awaits::Return(mark) => link.shm().is_some_and(|link| link.await_mark(mark)),
+                Awaits::Receipt(number) => self.receipts.has_come(number),
             };
             if !finished {
                 break;
@@ -398,6 +443,31 @@ impl Outbound {
         (0..position).for_each(|_| self.complete_oldest(DAT_DTO_SUCCESS, common));
         self.complete_oldest(status, common);
     }
+}
+
+const OWN: Posting = Posting {
+    tag: Tag::new(Lane::Internal, 0, 0),
+    signalled: false,
+    reported: false,
+    solicited: false,
+    fenced: false,
+};
+
+#[inline(always)]
+fn is_write(work: &Work) -> bool {
+    matches!(work, Work::Write(_) | Work::WriteWithImmediate(..))
+}
+
+/// It completes only once the peer has placed it.
+#[inline(always)]
+fn is_awaited(work: &Work, posting: Posting) -> bool {
+    is_write(work) && posting.reported
+}
+
+/// It completes with a response.
+#[inline(always)]
+fn asks(work: &Work) -> bool {
+    local_rights(work) == Rights::LOCAL_WRITE
 }
 
 #[inline(always)]

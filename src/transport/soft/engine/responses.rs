@@ -15,10 +15,10 @@ use crate::transport::{
 };
 use std::collections::VecDeque;
 
-/// How many reads and atomics we offer to have in flight, each way.
+/// How many reads and atomics we have in flight at most.
 pub const READ_DEPTH: u16 = 32;
-/// More than we offer, for peers too old to be told.
-const MOST_RESPONSES: usize = 128;
+/// How many a peer may have. It is more, for peers too old to be told.
+pub const MOST_RESPONSES: u16 = 128;
 
 #[derive(Clone, Copy)]
 pub enum Response {
@@ -40,7 +40,7 @@ impl Responses {
     }
 
     pub fn push(&mut self, response: Response) -> Result<(), Halt> {
-        if self.0.len() >= MOST_RESPONSES {
+        if self.0.len() >= MOST_RESPONSES.into() {
             return Err(Violation::NO_BUFFER.into());
         }
         self.0.push_back(response);
@@ -60,9 +60,7 @@ impl Responses {
                 let span = memory.span(read.source, read.length, scope, Rights::REMOTE_READ)?;
                 let message = Frame::message(Op::ReadResponse, read.sink, read.length);
                 let sent = link.transmit(&message, &[span]);
-                if let Sent::Lent(mark) = sent {
-                    loans.add(mark, [read.source.key]);
-                }
+                loans.record(link, sent, [read.source.key]);
                 sent
             }
             Some(Response::Atomic { id, original }) => {

@@ -12,7 +12,7 @@ use crate::{
         Ending, REJECT_PREFIX,
         soft::{
             Soft, Token,
-            engine::READ_DEPTH,
+            engine::{MOST_RESPONSES, READ_DEPTH},
             message::{Frame, NOWHERE, Op},
             queue::Phase,
             shm::{Channel, Process},
@@ -75,7 +75,7 @@ impl Soft {
     ) -> Result<()> {
         let request = Mpa {
             enhanced: Some(Enhanced {
-                reads_in: READ_DEPTH,
+                reads_in: MOST_RESPONSES,
                 reads_out: READ_DEPTH,
                 peer_to_peer: true,
                 ready_by_write: true,

@@ -24,7 +24,7 @@ use std::{
 };
 
 /// Of the hello's tail, the board and the channel. The magic and this number never move.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const MAGIC: &[u8; 8] = b"dapl-shm";
 const HELLO: usize = 28;
 
@@ -199,7 +199,7 @@ mod tests {
         let ours = Socket::from(OwnedFd::from(ours));
         let outcome = Greeting::from(trusted_peer(&ours)).read(&ours, false);
         assert!(
-            matches!(outcome, Err(Failure::OtherVersion(text)) if text.contains("version 99 and ours is 2"))
+            matches!(outcome, Err(Failure::OtherVersion(text)) if text.contains("version 99 and ours is 3"))
         );
     }
 }

@@ -11,7 +11,7 @@ pub use passive::{Arrival, Incoming, Listener};
 use super::{
     Soft,
     board::Board,
-    engine::READ_DEPTH,
+    engine::{MOST_RESPONSES, READ_DEPTH},
     link::Link,
     shm::{Channel, ShmLink},
     tcp::{self, TcpLink},
@@ -29,6 +29,15 @@ use std::{
 
 fn new_socket(domain: Domain) -> io::Result<Private<Socket>> {
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(Private::new)
+}
+
+/// Soft-iWARP can answer one with an earlier read's data. Adapters ask for CRCs, and this library
+/// is known by its depths.
+fn answers_empty_reads(theirs: &Mpa) -> bool {
+    match theirs.enhanced.map(|it| (it.reads_in, it.reads_out)) {
+        Some((0, _)) => false,
+        depths => theirs.crc || depths == Some((MOST_RESPONSES, READ_DEPTH)),
+    }
 }
 
 impl Soft {
@@ -92,6 +101,8 @@ impl Soft {
         queue.outbound.read_depth = frame
             .enhanced
             .map_or(READ_DEPTH, |it| it.reads_in.min(READ_DEPTH));
+        queue.outbound.receipts.are_offered =
+            matches!(link, Link::Tcp(_)) && answers_empty_reads(frame);
         queue.link = Some(link);
         Ok(())
     }

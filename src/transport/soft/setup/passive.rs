@@ -10,7 +10,14 @@ use crate::{
     sys::{Private, Readiness},
     transport::{
         Ending, Notice, REJECT_PREFIX,
-        soft::{Soft, Token, engine::READ_DEPTH, queue::Phase, shm::Channel, timers::Timer},
+        soft::{
+            Soft, Token,
+            engine::{MOST_RESPONSES, READ_DEPTH},
+            queue::Phase,
+            shm::Channel,
+            timers::Timer,
+        },
+        take_scratch,
     },
 };
 use socket2::{Domain, SockAddr, Socket};
@@ -216,6 +223,7 @@ impl Soft {
                 if let Some(address) = arrival.greeting.address() {
                     arrival.peer.set_ip(address);
                 }
+                take_scratch(&mut request.private_data);
                 self.notices.push_back(Notice::Request {
                     listener: self.listeners[arrival.listener].owner,
                     peer: arrival.peer,
@@ -243,7 +251,7 @@ impl Soft {
             let ready_by_read =
                 theirs.peer_to_peer && theirs.ready_by_read && !theirs.ready_by_write;
             Enhanced {
-                reads_in: READ_DEPTH,
+                reads_in: MOST_RESPONSES,
                 reads_out: READ_DEPTH.min(theirs.reads_in),
                 peer_to_peer: theirs.peer_to_peer,
                 ready_by_write: theirs.peer_to_peer && !ready_by_read,

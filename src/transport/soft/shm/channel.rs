@@ -18,7 +18,10 @@ use crate::{
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
 };
 
 pub const LINE: usize = 64;
@@ -34,6 +37,7 @@ const SIZE: usize = RINGS_OFFSET + 2 * RING_SIZE;
 const LAST: u32 = 1 << 8;
 /// The payload is the address of the data, in the writer's memory.
 const LENT: u32 = 1 << 9;
+const AWAITED: u32 = 1 << 10;
 
 /// What one end says about itself. Valid when zeroed.
 #[repr(C, align(128))]
@@ -50,6 +54,8 @@ pub struct Side {
     pub woken: Woken,
     /// 0 while it is open.
     pub farewell: AtomicU32,
+    /// 0 until its process calls `exit`.
+    pub exit: AtomicU32,
     /// Of the ring that it reads.
     pub progress: Progress,
     /// Its copying to or from the other end.
@@ -71,7 +77,9 @@ pub struct Header {
 impl Header {
     #[inline(always)]
     pub fn store(&self, frame: &Frame, lent: bool) {
-        let flags = if frame.last { LAST } else { 0 } | if lent { LENT } else { 0 };
+        let flags = if frame.last { LAST } else { 0 }
+            | if lent { LENT } else { 0 }
+            | if frame.is_awaited { AWAITED } else { 0 };
         self.kind
             .store(u32::from(frame.op.code(frame.solicited)) | flags, Relaxed);
         self.length.store(frame.length, Relaxed);
@@ -88,8 +96,14 @@ impl Header {
             address: self.address.load(Relaxed),
             key: self.key.load(Relaxed),
         };
-        (self.kind.load(Relaxed) == u32::from(op.code(false)) | LAST && length <= RECORD_PAYLOAD)
-            .then(|| Frame::message(op, place, length))
+        let kind = self.kind.load(Relaxed);
+        let awaited = if op == Op::Write { kind & AWAITED } else { 0 };
+        (kind == u32::from(op.code(false)) | LAST | awaited && length <= RECORD_PAYLOAD).then(
+            || Frame {
+                is_awaited: awaited != 0,
+                ..Frame::message(op, place, length)
+            },
+        )
     }
 
     /// The frame, and whether it is lent. Each field is read once, for the peer could change it.
@@ -107,6 +121,7 @@ impl Header {
                 op,
                 solicited,
                 last: kind & LAST != 0,
+                is_awaited: kind & AWAITED != 0,
                 key,
                 address,
                 length,
@@ -124,13 +139,15 @@ pub fn lines_for(payload: usize) -> usize {
 }
 
 /// One end's view of the memory.
+#[derive(Clone)]
 pub struct Channel {
-    _mapping: Mapping,
+    _mapping: Arc<Mapping>,
     ours: End,
     theirs: End,
 }
 
 /// The parts of the mapping that one end writes.
+#[derive(Clone)]
 struct End {
     side: *const Side,
     ring: *mut u8,
@@ -138,8 +155,12 @@ struct End {
 
 // SAFETY: the pointers are into the mapping, which belongs to the process.
 unsafe impl Send for Channel {}
+// SAFETY: as above, and it hands out only atomics and spans.
+unsafe impl Sync for Channel {}
 
 impl Channel {
+    pub const FILE_SIZE: usize = SIZE;
+
     /// For the active end. Returns it with the file for the passive end.
     pub fn create() -> io::Result<(Self, Private<OwnedFd>)> {
         let file = shared_memory("dapl-connection", SIZE)?;
@@ -152,13 +173,13 @@ impl Channel {
 
     fn map(file: impl AsFd, ends: [usize; 2]) -> io::Result<Self> {
         const { assert!(2 * size_of::<Side>() <= RINGS_OFFSET) };
-        let mapping = Mapping::shared(file, SIZE, SIZE)?;
+        let mapping = Mapping::shared(file, SIZE..=SIZE, SIZE)?;
         let [ours, theirs] = ends.map(|end| End {
             side: mapping.start().cast::<Side>().wrapping_add(end),
             ring: mapping.start().wrapping_add(RINGS_OFFSET + end * RING_SIZE),
         });
         Ok(Self {
-            _mapping: mapping,
+            _mapping: Arc::new(mapping),
             ours,
             theirs,
         })

@@ -2,7 +2,8 @@
 
 use super::{
     ShmLink,
-    visit::{Direction, LONGEST_COPY, Range},
+    process::Direction,
+    visit::{LONGEST_COPY, Range},
 };
 use crate::transport::{
     Remote, Rights,
@@ -30,9 +31,10 @@ impl ShmLink {
         );
         // SAFETY: `seen` outlives the copy.
         let local = unsafe { Span::new(seen.as_mut_ptr().expose_provenance(), seen.len()) };
-        self.peer.0 != 0
+        self.peer.process.0 != 0
             && self
                 .peer
+                .process
                 .copy(Direction::FromPeer, &[local], &range)
                 .is_ok()
             && u64::from_ne_bytes(seen) == theirs.salt.load(Relaxed)
@@ -54,10 +56,13 @@ impl ShmLink {
         is_allowed: impl FnOnce() -> bool,
     ) -> io::Result<usize> {
         self.channel.ours().visit.make(key, remote, |range| {
-            match self.channel.theirs().farewell.load(Relaxed) == 0 && is_allowed() {
-                true => self.peer.copy(direction, local, range),
-                false => Ok(0),
+            if self.channel.theirs().farewell.load(Relaxed) != 0 || !is_allowed() {
+                return Ok(0);
             }
+            let count = self.peer.process.copy(direction, local, range)?;
+            // What was read may be newer than the transfer.
+            let is_void = direction == Direction::FromPeer && range.was_called_off();
+            Ok(if is_void { 0 } else { count })
         })
     }
 
@@ -142,7 +147,7 @@ impl ShmLink {
         }
         self.ring_bell();
         let pulled = self.pull(source, &[ours]);
-        match errand.settle(self.peer) {
+        match errand.settle(&self.peer) {
             true => pulled,
             false => pulled.and_then(|()| self.pull(their_source, &[theirs])),
         }
@@ -155,7 +160,7 @@ impl ShmLink {
         match attempt().and_then(|count| if count == 0 { attempt() } else { Ok(count) }) {
             Ok(count) if count == length => Ok(()),
             outcome => Err(self.farewell().unwrap_or(Halt::Lost(match outcome {
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => super::PEER_DIED,
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => super::WORK_LOST,
                 Err(error) if is_forbidden(&error) => {
                     "copying between the processes is no longer allowed; set DAPL_SHM_DIRECT_COPY=0"
                 }

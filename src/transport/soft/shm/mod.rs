@@ -3,12 +3,15 @@
 mod bell;
 mod channel;
 mod direct;
+mod peer;
+mod process;
 mod ring;
 mod visit;
 
 pub use bell::{Attention, BELL_BITS, Bell};
 pub use channel::Channel;
-pub use visit::Process;
+pub use peer::Overstay;
+pub use process::Process;
 
 use super::{
     board::Board,
@@ -21,6 +24,7 @@ use crate::{
     sys::{Private, prefetch_for_writing},
 };
 use channel::{LINE, RECORD_PAYLOAD, RING_LINES, lines_for};
+use peer::Peer;
 use ring::{Reader, Writer};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::Socket;
@@ -40,13 +44,18 @@ const ORDERLY: u32 = 1;
 /// The low half is then a `Violation`.
 const TERMINATED: u32 = 1 << 16;
 
+const EXITED: u32 = 1;
+const EXITED_WITH_WORK: u32 = 2;
+
 const PEER_DIED: &str = "the peer's process ended without disconnecting; see why it did";
+pub const WORK_LOST: &str =
+    "the peer's process ended before its transfers with us had finished; see why it did";
 
 pub struct ShmLink {
     channel: Channel,
     writer: Writer<RING_LINES>,
     reader: Reader<RING_LINES>,
-    peer: Process,
+    peer: Peer,
     peer_board: Arc<Board>,
     reaches_peer: bool,
     /// How much of the current message is in the ring, and the mark after its last lent part.
@@ -58,8 +67,8 @@ pub struct ShmLink {
     /// Records written since one was read, and the other way round.
     written_in_a_row: u64,
     read_in_a_row: u64,
-    socket: Private<Socket>,
-    socket_closed: bool,
+    /// What the closing of the socket means, unless the peer has said farewell.
+    departure: Option<Halt>,
 }
 
 impl Channel {
@@ -81,14 +90,17 @@ impl ShmLink {
         socket: Private<Socket>,
         channel: Channel,
         peer_board: Arc<Board>,
-        peer: Process,
+        process: Process,
         may_copy: bool,
     ) -> Self {
         let mut link = Self {
             writer: Writer::new(channel.ours().salt.load(Acquire)),
             reader: Reader::new(channel.theirs().salt.load(Acquire)),
             channel,
-            peer,
+            peer: Peer {
+                process,
+                socket: Arc::new(socket),
+            },
             peer_board,
             reaches_peer: false,
             sent: 0,
@@ -97,8 +109,7 @@ impl ShmLink {
             is_mid_message: false,
             written_in_a_row: 0,
             read_in_a_row: 0,
-            socket,
-            socket_closed: false,
+            departure: None,
         };
         link.set_reaches_peer(may_copy && link.test_reach());
         link
@@ -117,7 +128,7 @@ impl ShmLink {
     }
 
     pub fn socket(&self) -> &Socket {
-        &self.socket
+        &self.peer.socket
     }
 
     /// `None` unless the message fits one record.
@@ -257,7 +268,7 @@ impl ShmLink {
     fn wake_peer(&self) {
         if self.channel.theirs().woken.needs_byte() {
             // A full socket has woken the peer already, and a closed one is noticed when read.
-            let _ = rustix::net::send(&self.socket, &[0], SendFlags::NOSIGNAL);
+            let _ = rustix::net::send(self.socket(), &[0], SendFlags::NOSIGNAL);
         }
     }
 
@@ -267,7 +278,13 @@ impl ShmLink {
             .has_passed(mark, &self.channel.theirs().progress)
     }
 
-    /// For the mark of a loan. After `false`, the peer rings when it has passed it.
+    /// The peer has taken all that has been sent once it passes this.
+    pub fn mark(&self) -> u64 {
+        self.writer.mark()
+    }
+
+    /// For the mark of a loan, or of an awaited message. After `false`, the peer rings when it has
+    /// passed it.
     pub fn await_mark(&mut self, mark: u64) -> bool {
         self.writer
             .await_mark(mark, &self.channel.theirs().progress)
@@ -314,11 +331,9 @@ impl ShmLink {
 
     pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
         // Looked at first, so that all that the peer sent before it is taken.
-        let end = self
-            .farewell()
-            .or(self.socket_closed.then_some(Halt::Lost(PEER_DIED)));
+        let end = self.farewell().or(self.departure);
         if self.reaches_peer {
-            self.channel.theirs().errand.run(self.peer);
+            self.channel.theirs().errand.run(self.peer.process);
         }
         for _ in 0..RECORDS_PER_TURN {
             if !self.has_record() {
@@ -342,7 +357,7 @@ impl ShmLink {
     ) -> Result<(), Halt> {
         let payload = room.split(frame.length as usize).0;
         sink.take(frame, payload)?;
-        self.release(frame, payload, false);
+        self.release(frame, payload, frame.is_awaited);
         Ok(())
     }
 
@@ -369,11 +384,11 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn release(&mut self, frame: &Frame, payload: Span, is_loan: bool) {
+    fn release(&mut self, frame: &Frame, payload: Span, is_marked: bool) {
         self.is_mid_message = !frame.last;
         (self.read_in_a_row, self.written_in_a_row) = (self.read_in_a_row + 1, 0);
         let (lines, progress) = (lines_for(payload.length()), &self.channel.ours().progress);
-        if self.reader.release(lines, is_loan, progress) {
+        if self.reader.release(lines, is_marked, progress) {
             self.ring_bell();
         }
     }
@@ -387,39 +402,71 @@ impl ShmLink {
     }
 
     pub fn has_hung_up(&self) -> bool {
-        self.socket_closed || self.farewell().is_some()
+        self.departure.is_some() || self.farewell().is_some()
     }
 
     /// Takes the wake-ups from the socket, and notices if it has closed.
     pub fn drain_socket(&mut self) {
         let mut bytes = [0; 256];
         for _ in 0..64 {
-            match rustix::net::recv(&self.socket, &mut bytes, RecvFlags::empty()) {
+            match rustix::net::recv(self.socket(), &mut bytes, RecvFlags::empty()) {
                 Err(rustix::io::Errno::AGAIN) => break,
-                Ok((0, _)) | Err(_) => return self.socket_closed = true,
+                Ok((0, _)) | Err(_) => return self.note_departure(),
                 Ok(_) => {}
             }
         }
         self.channel.ours().woken.clear();
     }
 
-    /// Returns once the peer is making no copy under `key`, which has been revoked.
-    pub fn evict(&self, key: u32) {
-        self.channel.theirs().visit.evict(self.peer, Some(key));
+    #[cold]
+    fn note_departure(&mut self) {
+        if self.has_hung_up() {
+            return;
+        }
+        self.departure = Some(match self.channel.theirs().exit.load(Acquire) {
+            EXITED => Halt::Closed,
+            EXITED_WITH_WORK => Halt::Lost(WORK_LOST),
+            // `_exit` runs nothing of ours.
+            _ if !self.peer.process.has_exited() => Halt::Lost(PEER_DIED),
+            _ if self.has_passed(self.mark()) => Halt::Closed,
+            _ => Halt::Lost(WORK_LOST),
+        });
     }
 
-    /// Returns once the peer touches none of our memory. It can still take what is in the ring,
-    /// and we what it sends.
-    pub fn say_farewell(&self, violation: Option<Violation>) {
+    /// Whether the peer's process has ended with the connection open.
+    pub fn has_departed(&self) -> bool {
+        self.departure.is_some()
+    }
+
+    pub fn announce_exit(&self, has_work: bool) {
+        let exit = if has_work { EXITED_WITH_WORK } else { EXITED };
+        self.channel.ours().exit.store(exit, Release);
+    }
+
+    /// Calls off the peer's copy under `key`, which has been revoked, or else any.
+    #[must_use]
+    pub fn evict(&self, key: Option<u32>) -> Option<Overstay> {
+        Some(Overstay {
+            visit: self.channel.theirs().visit.evict(key)?,
+            peer: self.peer.clone(),
+            channel: self.channel.clone(),
+        })
+    }
+
+    /// The peer begins no more copies of our memory. It can still take what is in the ring, and we
+    /// what it sends.
+    #[must_use]
+    pub fn say_farewell(&self, violation: Option<Violation>) -> Option<Overstay> {
         let farewell = violation.map_or(ORDERLY, |Violation(code)| TERMINATED | u32::from(code));
         let _ = self
             .channel
             .ours()
             .farewell
             .compare_exchange(0, farewell, SeqCst, Relaxed);
-        self.channel.theirs().visit.evict(self.peer, None);
-        let _ = self.socket.shutdown(std::net::Shutdown::Write);
+        let overstay = self.evict(None);
+        let _ = self.socket().shutdown(std::net::Shutdown::Write);
         // A peer that polls never looks at the socket.
         self.ring_bell();
+        overstay
     }
 }

@@ -4,29 +4,20 @@
 //! it. An owner that wants its memory back empties that `iovec`, and then need only outwait a
 //! system call that has already begun. So a peer that is stopped, or dead, holds nobody up.
 
+use super::{
+    peer::Peer,
+    process::{Direction, Process},
+};
 use crate::transport::soft::span::Span;
 use std::{
-    io,
     sync::atomic::{AtomicU32, AtomicUsize, Ordering::*, fence},
     time::{Duration, Instant},
 };
 
-/// One system call copies no more, so that an owner never waits long.
+/// One system call copies no more, so that an owner seldom waits long.
 pub const LONGEST_COPY: usize = 8 << 20;
-/// A peer that is busy for longer than this is looked at, to see if it runs at all.
+/// Most copies end within this time, for which they are waited for on the spot.
 const PATIENCE: Duration = Duration::from_millis(2);
-/// No copy that began before it was called off can take this long.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    FromPeer,
-    ToPeer,
-}
-
-/// A process, by its id in our namespace. 0 if it has none there.
-#[derive(Clone, Copy)]
-pub struct Process(pub libc::pid_t);
 
 /// An `iovec`.
 #[repr(C)]
@@ -41,63 +32,31 @@ impl Range {
         self.address.store(address, Relaxed);
         self.length.store(length, Relaxed);
     }
+
+    fn call_off(&self) {
+        self.length.store(0, SeqCst);
+    }
+
+    /// To be asked after a copy: whether the owner may have begun to reuse the memory.
+    pub fn was_called_off(&self) -> bool {
+        fence(Acquire);
+        self.length.load(Relaxed) == 0
+    }
 }
 
-impl Process {
-    /// Returns how many bytes were copied. The kernel takes the pieces of `local` in turn.
-    #[inline]
-    pub fn copy(self, direction: Direction, local: &[Span], remote: &Range) -> io::Result<usize> {
-        let call = match direction {
-            Direction::FromPeer => libc::process_vm_readv,
-            Direction::ToPeer => libc::process_vm_writev,
-        };
-        // SAFETY: both have the layout of `iovec`, and the local spans allow this use.
-        let count = unsafe {
-            call(
-                self.0,
-                local.as_ptr().cast(),
-                local.len() as _,
-                std::ptr::from_ref(remote).cast(),
-                1,
-                0,
-            )
-        };
-        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+/// Returns whether `is_busy` still holds after `PATIENCE`.
+fn outlasts_patience(is_busy: impl Fn() -> bool, pause: fn()) -> bool {
+    let start = Instant::now();
+    while is_busy() && start.elapsed() < PATIENCE {
+        pause();
     }
+    is_busy()
+}
 
-    /// Whether any of its threads may be inside a copy: is running, or waits for a page.
-    fn may_be_copying(self) -> bool {
-        let threads = match std::fs::read_dir(format!("/proc/{}/task", self.0)) {
-            Ok(threads) => threads,
-            // Without /proc, only its being gone tells.
-            Err(_) => {
-                let pid = rustix::process::Pid::from_raw(self.0);
-                return pid.is_none_or(|pid| {
-                    rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
-                });
-            }
-        };
-        threads.flatten().any(|thread| {
-            let stat = std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-            let state = stat
-                .rsplit_once(") ")
-                .and_then(|(_, rest)| rest.chars().next());
-            state.is_none_or(|state| matches!(state, 'R' | 'D'))
-        })
-    }
-
-    /// Returns once the process can no longer touch `range`.
-    #[cold]
-    fn call_off(self, range: &Range, is_busy: impl Fn() -> bool) {
-        range.length.store(0, SeqCst);
-        let start = Instant::now();
-        while is_busy()
-            && (start.elapsed() < PATIENCE
-                || start.elapsed() < LONGEST_WAIT && self.may_be_copying())
-        {
-            std::thread::yield_now();
-        }
-    }
+/// A visit that has been called off.
+pub struct Evicted {
+    turn: u32,
+    pub memory: std::ops::Range<u64>,
 }
 
 /// A visitor's notice of the copy that it is making. Valid when zeroed.
@@ -107,6 +66,8 @@ pub struct Visit {
     turn: AtomicU32,
     key: AtomicU32,
     range: Range,
+    /// The length again, where it is never emptied.
+    length: AtomicUsize,
 }
 
 impl Visit {
@@ -121,6 +82,7 @@ impl Visit {
         let turn = self.turn.load(Relaxed) | 1;
         self.key.store(key, Relaxed);
         self.range.set(address, length);
+        self.length.store(length, Relaxed);
         self.turn.store(turn, Release);
         fence(SeqCst);
         let outcome = copy(&self.range);
@@ -128,13 +90,23 @@ impl Visit {
         outcome
     }
 
-    /// Ends a visit under `key`, or any visit. The owner has already withdrawn its leave.
-    pub fn evict(&self, visitor: Process, key: Option<u32>) {
+    /// Calls off a visit under `key`, or any visit, and returns it if it does not end soon. The
+    /// owner has already withdrawn its leave.
+    pub fn evict(&self, key: Option<u32>) -> Option<Evicted> {
         fence(SeqCst);
         let turn = self.turn.load(Acquire);
-        if turn & 1 == 1 && key.is_none_or(|key| key == self.key.load(Relaxed)) {
-            visitor.call_off(&self.range, || self.turn.load(Acquire) == turn);
+        if turn & 1 == 0 || key.is_some_and(|key| key != self.key.load(Relaxed)) {
+            return None;
         }
+        let start = self.range.address.load(Relaxed) as u64;
+        let memory = start..start.saturating_add(self.length.load(Relaxed) as u64);
+        let evicted = Evicted { turn, memory };
+        self.range.call_off();
+        outlasts_patience(|| self.is_still(&evicted), std::thread::yield_now).then_some(evicted)
+    }
+
+    pub fn is_still(&self, evicted: &Evicted) -> bool {
+        self.turn.load(Acquire) == evicted.turn
     }
 }
 
@@ -164,7 +136,7 @@ impl Errand {
     }
 
     /// Returns whether the helper has done it. Either way it touches the target no more.
-    pub fn settle(&self, helper: Process) -> bool {
+    pub fn settle(&self, helper: &Peer) -> bool {
         if self
             .state
             .compare_exchange(OFFERED, IDLE, Acquire, Acquire)
@@ -172,12 +144,11 @@ impl Errand {
         {
             return false;
         }
-        let (start, is_busy) = (Instant::now(), || self.state.load(Acquire) == CLAIMED);
-        while is_busy() && start.elapsed() < PATIENCE {
-            std::hint::spin_loop();
-        }
-        if is_busy() {
-            helper.call_off(&self.target, is_busy);
+        let is_busy = || self.state.load(Acquire) == CLAIMED;
+        // We would wait as long for the same pages if we copied them ourselves.
+        if outlasts_patience(is_busy, std::hint::spin_loop) {
+            self.target.call_off();
+            helper.outwait(is_busy);
         }
         self.state.load(Acquire) == DONE
     }

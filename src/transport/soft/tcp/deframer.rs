@@ -1,6 +1,9 @@
 //! Parsing the byte stream into frames. It does no I/O, and any split of the stream is the same.
 
-use super::wire::{CRC_SIZE, Sequences, frame_size, header_size, trailer_size};
+use super::{
+    framer::RECEIPT_NOTICE,
+    wire::{CRC_SIZE, Sequences, frame_size, header_size, trailer_size},
+};
 use crate::transport::soft::{
     message::{Frame, Halt, Op, Sink, Violation},
     span::{ORDERED_TAIL, Span, Spans, scatter},
@@ -13,6 +16,7 @@ enum State {
     Trailer { left: usize },
 }
 
+#[derive(Clone)]
 pub struct Deframer {
     state: State,
     sequences: Sequences,
@@ -22,6 +26,8 @@ pub struct Deframer {
     announced_end: Option<(u32, u64)>,
     /// The latest frame was not the last of its message.
     has_more_frames: bool,
+    /// The writes that are coming end with a read. See `Framer`.
+    expects_read: bool,
 }
 
 impl Deframer {
@@ -32,6 +38,7 @@ impl Deframer {
             checks_crc,
             announced_end: None,
             has_more_frames: false,
+            expects_read: false,
         }
     }
 
@@ -113,8 +120,11 @@ impl Deframer {
         if frame.last {
             self.sequences.advance(frame.op);
         }
+        self.expects_read &= frame.op == Op::Write;
         match (frame.op, self.announced_end.take()) {
             (Op::Write, _) if frame.length == 0 => {
+                self.expects_read |=
+                    (frame.key, frame.address) == (RECEIPT_NOTICE.key, RECEIPT_NOTICE.address);
                 self.announced_end = Some((frame.key, frame.address))
             }
             (Op::Write, Some((key, end))) if key == frame.key && !frame.last => {
@@ -127,7 +137,7 @@ impl Deframer {
     }
 
     pub fn is_mid_message(&self) -> bool {
-        self.has_more_frames || matches!(self.state, State::Payload { .. })
+        self.has_more_frames || self.expects_read || matches!(self.state, State::Payload { .. })
     }
 
     /// The frame in progress, how much of it is done, and how much more may be put in place by a

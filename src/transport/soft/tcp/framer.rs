@@ -3,6 +3,9 @@
 //! iWARP checks each frame of a write on its own, so one that runs off its region would change
 //! the part that fits. We therefore lead a write of several frames with an empty write at its end
 //! address. Any adapter ignores that; our own `Deframer` checks the whole range against it.
+//!
+//! An awaited write ends with a read that asks for a receipt. It is led by an empty write to
+//! `RECEIPT_NOTICE`, so that our own `Deframer` takes the read for a part of the message.
 
 use super::wire::{
     CRC_SIZE, LONGEST_FRAME, LONGEST_HEADER, LONGEST_TRAILER, Sequences, frame_size, trailer_size,
@@ -10,7 +13,8 @@ use super::wire::{
 use crate::transport::{
     MAX_SEGMENTS, Remote,
     soft::{
-        message::{Frame, Op},
+        engine::{READ_REQUEST, receipt_request},
+        message::{Frame, NOWHERE, Op},
         span::{Span, window},
     },
 };
@@ -20,8 +24,13 @@ use arrayvec::ArrayVec;
 const COPIED_PAYLOAD: u32 = 2048;
 const FRAMES_PER_CALL: usize = 36;
 
+pub const RECEIPT_NOTICE: Remote = Remote {
+    address: 1,
+    ..NOWHERE
+};
+
 type Joint = ArrayVec<u8, { LONGEST_TRAILER + LONGEST_HEADER }>;
-type Pieces = ArrayVec<Span, { 2 * FRAMES_PER_CALL + MAX_SEGMENTS + 1 }>;
+type Pieces = ArrayVec<Span, { 2 * FRAMES_PER_CALL + MAX_SEGMENTS + 2 }>;
 
 /// Takes as many bytes as it can of the spans, and says how many.
 pub trait Stream {
@@ -37,11 +46,13 @@ pub struct Framer {
     written: usize,
     /// Whole frames that were copied, which `written` counts through while there are any.
     outbox: Vec<u8>,
+    receipts_asked: u64,
 }
 
 impl Framer {
     pub fn new(adds_crc: bool, frame_payload: u32) -> Self {
-        let copied = COPIED_PAYLOAD as usize + LONGEST_HEADER + LONGEST_TRAILER;
+        let copied =
+            (COPIED_PAYLOAD + READ_REQUEST) as usize + 3 * (LONGEST_HEADER + LONGEST_TRAILER);
         Self {
             sequences: Sequences::default(),
             adds_crc,
@@ -49,6 +60,7 @@ impl Framer {
             next: 0,
             written: 0,
             outbox: Vec::with_capacity(if adds_crc { LONGEST_FRAME } else { copied }),
+            receipts_asked: 0,
         }
     }
 
@@ -62,6 +74,9 @@ impl Framer {
     /// The frame of that number, if there is one, and where its payload starts in the message.
     #[inline]
     fn frame(&self, message: &Frame, number: u32) -> Option<(Frame, usize)> {
+        let Some(number) = number.checked_sub(message.is_awaited.into()) else {
+            return Some((Frame::message(Op::Write, RECEIPT_NOTICE, 0), 0));
+        };
         let is_announced = message.op == Op::Write && message.length > self.frame_payload;
         let Some(part) = number.checked_sub(is_announced.into()) else {
             let end = Remote {
@@ -70,15 +85,56 @@ impl Framer {
             };
             return Some((Frame::message(Op::Write, end, 0), 0));
         };
-        let offset = part
-            .checked_mul(self.frame_payload)
-            .filter(|&offset| offset < message.length || part == 0)?;
-        Some((message.part(offset, self.frame_payload), offset as usize))
+        let offset_of = |part: u32| {
+            part.checked_mul(self.frame_payload)
+                .filter(|&offset| offset < message.length || part == 0)
+        };
+        match offset_of(part) {
+            Some(offset) => Some((message.part(offset, self.frame_payload), offset as usize)),
+            None if message.is_awaited && offset_of(part - 1).is_some() => {
+                let read = Frame::untagged(Op::ReadRequest, READ_REQUEST);
+                Some((read, message.length as usize))
+            }
+            None => None,
+        }
     }
 
     /// Returns whether all of the message has been written.
     #[inline]
     pub fn write(&mut self, message: &Frame, payload: &[Span], stream: &mut impl Stream) -> bool {
+        match message.is_awaited {
+            true => self.write_awaited(message, payload, stream),
+            false => self.write_frames(message, payload, stream),
+        }
+    }
+
+    #[inline(never)]
+    fn write_awaited(
+        &mut self,
+        message: &Frame,
+        payload: &[Span],
+        stream: &mut impl Stream,
+    ) -> bool {
+        let read = receipt_request(self.receipts_asked + 1);
+        let mut both = ArrayVec::<Span, { MAX_SEGMENTS + 1 }>::new();
+        both.extend(window(payload, 0, message.length as usize));
+        // SAFETY: `read` outlives the write.
+        both.push(unsafe { Span::reading(&read) });
+        let is_out = self.write_frames(message, &both, stream);
+        if is_out {
+            self.receipts_asked += 1;
+            self.sequences.advance(Op::ReadRequest);
+        }
+        is_out
+    }
+
+    #[inline]
+    fn write_frames(
+        &mut self,
+        message: &Frame,
+        payload: &[Span],
+        stream: &mut impl Stream,
+    ) -> bool {
         // The CRC is of a copy, because memory that a peer reads may be changing.
         let copies = self.adds_crc || message.length <= COPIED_PAYLOAD;
         while !self.outbox.is_empty() || self.frame(message, self.next).is_some() {

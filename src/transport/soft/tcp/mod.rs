@@ -4,6 +4,7 @@ mod deframer;
 mod framer;
 #[cfg(any(test, fuzzing))]
 pub mod harness;
+mod lookahead;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use super::{
 use crate::sys::{Private, Readiness};
 use deframer::Deframer;
 use framer::{Framer, Stream};
+use lookahead::Lookahead;
 use rustix::{event::PollFlags, io::Errno};
 use socket2::Socket;
 use std::time::Duration;
@@ -37,6 +39,7 @@ pub struct TcpLink {
     deframer: Deframer,
     /// Bytes that have been read and not yet taken.
     inbox: Vec<u8>,
+    lookahead: Option<Box<Lookahead>>,
     /// Readiness is edge-triggered, so this holds until a read comes up short.
     readable: bool,
     is_blocked: bool,
@@ -113,6 +116,7 @@ impl TcpLink {
             framer: Framer::new(crc, payload.min(wire::LONGEST_PAYLOAD)),
             deframer: Deframer::new(crc),
             inbox: Vec::with_capacity(if crc { wire::LONGEST_FRAME } else { INBOX }),
+            lookahead: None,
             readable: true,
             is_blocked: false,
             read: 0,
@@ -196,6 +200,21 @@ impl TcpLink {
         Ok(Received::Enough)
     }
 
+    /// For a link that has stalled: the latest receipt among what has come since.
+    #[cold]
+    pub fn look_for_receipt(&mut self) -> Option<u64> {
+        let start = || Box::new(Lookahead::new(&self.deframer, &self.inbox));
+        let lookahead = self.lookahead.get_or_insert_with(start);
+        self.readable = true;
+        lookahead
+            .next_receipt(&self.output.socket)
+            .unwrap_or_else(|error| {
+                self.output.failure.get_or_insert(error);
+                self.output.hung_up = true;
+                None
+            })
+    }
+
     #[inline]
     fn empty_inbox(&mut self, sink: &mut impl Sink) -> Result<(), Halt> {
         let mut rest = &self.inbox[..];
@@ -207,6 +226,12 @@ impl TcpLink {
 
     #[inline]
     fn read(&mut self, sink: &mut impl Sink) -> Result<Result<usize, Errno>, Halt> {
+        if let Some(lookahead) = &mut self.lookahead {
+            match lookahead.hand_on(&mut self.inbox) {
+                0 => self.lookahead = None,
+                count => return Ok(Ok(count)),
+            }
+        }
         let (socket, room) = (
             &self.output.socket,
             self.inbox.capacity() - self.inbox.len(),

@@ -124,6 +124,7 @@ impl Sequences {
             op,
             solicited,
             last: ddp & LAST != 0,
+            is_awaited: false,
             key: word(1),
             address,
             length,

@@ -1,0 +1,140 @@
+//! Making a write on iWARP complete only once it is placed, as it does on InfiniBand.
+//!
+//! An iWARP device completes a write when it has left. But a peer answers a read only after it has
+//! placed all that came before, so we hold such a completion back and post one: a receipt.
+
+use super::{Verbs, link::Link, post::Marker, queue::Queue, soft_iwarp::precedes};
+use crate::transport::{Lane, Refusal, Remote, Request, Segment, Tag, Work, take_scratch};
+use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
+use std::collections::VecDeque;
+
+/// The read that serves as a receipt.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub source: Remote,
+    pub sink: Option<Segment>,
+}
+
+impl Probe {
+    /// Needs no key, though some adapters refuse one of 0.
+    const EMPTY: Self = Self {
+        source: Remote { address: 0, key: 1 },
+        sink: None,
+    };
+}
+
+#[derive(Default)]
+pub struct Receipts {
+    /// `None` if the connection cannot give any. The device's word then stands.
+    probe: Option<Probe>,
+    /// No request that the consumer will see complete has followed the latest write.
+    has_written: bool,
+    /// The requests that may complete only with a receipt, oldest first.
+    awaiting: VecDeque<Tag>,
+    /// How many of those were posted before the receipt that is in flight.
+    covered: usize,
+    held: VecDeque<ibv_wc>,
+}
+
+impl Receipts {
+    fn note(&mut self, request: &Request<'_>) {
+        self.has_written |= matches!(request.work, Work::Write(_)) && request.length != 0;
+        let is_a_receipt = matches!(request.work, Work::Read(_)) && request.length != 0;
+        if request.posting.reported && std::mem::take(&mut self.has_written) && !is_a_receipt {
+            self.awaiting.push_back(request.posting.tag);
+        }
+    }
+
+    fn release(&mut self) -> Option<ibv_wc> {
+        let oldest = self.awaiting.front();
+        self.held
+            .pop_front_if(|entry| oldest.is_none_or(|&tag| precedes(Tag(entry.wr_id), tag)))
+    }
+
+    /// The connection is ending. A write that the device has completed was probably placed, and
+    /// its target may have closed for that very reason.
+    pub fn give_up(&mut self) -> impl Iterator<Item = ibv_wc> {
+        self.probe = None;
+        self.awaiting.clear();
+        self.covered = 0;
+        self.held.drain(..)
+    }
+}
+
+impl Link {
+    /// Takes a completion of the request queue, and appends those that may now be reported.
+    fn confirm(&mut self, entry: ibv_wc, reported: &mut Vec<ibv_wc>) {
+        let receipts = &mut self.receipts;
+        let has_failed = entry.status != IBV_WC_SUCCESS;
+        match entry.wr_id == Marker::Receipt.tag().0 {
+            true => drop((receipts.awaiting).drain(..std::mem::take(&mut receipts.covered))),
+            false => receipts.held.push_back(entry),
+        }
+        reported.extend(std::iter::from_fn(|| receipts.release()));
+        let is_due = !receipts.held.is_empty() && receipts.covered == 0;
+        let ask = |probe| self.pair.post_receipt(self.post_send, probe).is_ok();
+        if has_failed || is_due && !receipts.probe.is_some_and(ask) {
+            reported.extend(receipts.give_up());
+        } else if is_due {
+            receipts.covered = receipts.awaiting.len();
+        }
+    }
+}
+
+impl Verbs {
+    /// What the peer's receipts are to read, if an empty read will not do.
+    pub(super) fn scratch_of(&self, number: u32) -> Option<Remote> {
+        Some(self.links.get(&number)?.scratch.as_ref()?.for_peer())
+    }
+
+    pub(super) fn take_scratch(&self, private_data: &mut Vec<u8>) -> Option<Remote> {
+        take_scratch(Some(private_data).filter(|_| self.device.iwarp)?)
+    }
+
+    /// `theirs` is what came with the peer's private data. An adapter could read it only into
+    /// memory that the peer may write, so with Soft-iWARP at just one end there are no receipts.
+    pub(super) fn choose_probe(&mut self, number: u32, theirs: Option<Remote>) {
+        let is_adapter = self.device.iwarp && !self.device.is_soft_iwarp();
+        if let Some(link) = self.links.get_mut(&number) {
+            link.receipts.probe = match (theirs, &link.scratch) {
+                (None, _) if is_adapter => Some(Probe::EMPTY),
+                (Some(source), Some(ours)) => Some(Probe {
+                    source,
+                    sink: Some(ours.sink()),
+                }),
+                _ => None,
+            };
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn post_on_iwarp(
+        &mut self,
+        queue: &Queue,
+        request: &Request<'_>,
+    ) -> Result<(), Refusal> {
+        match self.device.is_soft_iwarp() {
+            true => self.post_on_soft_iwarp(queue, *request)?,
+            false => queue.post(*request, self.inline_limit(queue))?,
+        }
+        let link = self.links.get_mut(&queue.number);
+        if let Some(link) = link.filter(|link| link.receipts.probe.is_some()) {
+            link.receipts.note(request);
+        }
+        Ok(())
+    }
+
+    /// Holds back those of the completions from `position` on that still need a receipt.
+    pub(super) fn await_receipts(&mut self, position: usize) {
+        let entries = &mut self.polled.entries;
+        for _ in position..entries.len() {
+            let entry = entries.remove(position);
+            let is_request = matches!(Tag(entry.wr_id).lane(), Lane::Request | Lane::Internal);
+            match self.links.get_mut(&entry.qp_num).filter(|_| is_request) {
+                Some(link) => link.confirm(entry, entries),
+                None => entries.push(entry),
+            }
+        }
+    }
+}
