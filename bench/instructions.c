@@ -1,6 +1,7 @@
-/* Sends 8-byte messages between two endpoints of one adapter, for callgrind to count. See bench/instructions. */
+/* Passes 8-byte messages between two endpoints of one adapter, for callgrind to count. See bench/instructions. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
@@ -15,6 +16,7 @@ static DAT_EVD_HANDLE sends, receives;
 static DAT_EP_HANDLE sender, receiver;
 static volatile uint64_t words[2];
 static DAT_LMR_TRIPLET source, target;
+static DAT_RMR_TRIPLET remote_target;
 
 static void die(const char *what, unsigned value) {
     fprintf(stderr, "instructions: %s: 0x%x\n", what, value);
@@ -39,7 +41,7 @@ static DAT_EVENT await(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER expected) {
     return event;
 }
 
-static void connect_endpoints(void) {
+static void connect_endpoints(DAT_EP_ATTR *of_sender) {
     DAT_EVD_HANDLE requests = new_evd(DAT_EVD_CR_FLAG), connections = new_evd(DAT_EVD_CONNECTION_FLAG);
     DAT_IA_ATTR attributes;
     DAT_CONN_QUAL qualifier;
@@ -47,7 +49,7 @@ static void connect_endpoints(void) {
     sends = new_evd(DAT_EVD_DTO_FLAG);
     receives = new_evd(DAT_EVD_DTO_FLAG);
     CHECK(dat_ia_query(ia, NULL, DAT_IA_FIELD_ALL, &attributes, 0, NULL));
-    CHECK(dat_ep_create(ia, zone, receives, sends, connections, NULL, &sender));
+    CHECK(dat_ep_create(ia, zone, receives, sends, connections, of_sender, &sender));
     CHECK(dat_ep_create(ia, zone, receives, sends, connections, NULL, &receiver));
     CHECK(dat_psp_create_any(ia, &qualifier, requests, DAT_PSP_CONSUMER_FLAG, &service));
     CHECK(dat_ep_connect(sender, attributes.ia_address_ptr, qualifier, PATIENCE_US, 0, NULL, DAT_QOS_BEST_EFFORT,
@@ -69,6 +71,8 @@ static void register_words(void) {
                      &source.lmr_context, &remote_key, &size, &address));
     target = source;
     target.virtual_address = (DAT_VADDR)&words[1];
+    remote_target = (DAT_RMR_TRIPLET){
+        .RMR_TRIPLET_ADDRESS = (DAT_VADDR)&words[1], .segment_length = sizeof words[1], .rmr_context = remote_key};
 }
 
 /* Returns how many dequeues came too early. */
@@ -84,7 +88,7 @@ static int take_completion(DAT_EVD_HANDLE evd, uint64_t cookie) {
 }
 
 /* Returns whether it took exactly five calls. */
-static int pass_message(uint64_t value, useconds_t pause) {
+static int send_message(uint64_t value, useconds_t pause) {
     DAT_DTO_COOKIE cookie = {.as_64 = value};
     DAT_EVENT event;
     words[0] = value;
@@ -97,12 +101,28 @@ static int pass_message(uint64_t value, useconds_t pause) {
     return take_completion(sends, value) + take_completion(receives, value) == 0;
 }
 
+/* As Intel MPI does, in two calls. */
+static int write_message(uint64_t value, useconds_t pause) {
+    DAT_DTO_COOKIE cookie = {.as_64 = value};
+    DAT_EVENT event;
+    words[0] = value;
+    CHECK(dat_ep_post_rdma_write(sender, 1, &source, cookie, &remote_target, DAT_COMPLETION_SUPPRESS_FLAG));
+    DAT_RETURN empty = dat_evd_dequeue(sends, &event);
+    if (DAT_GET_TYPE(empty) != DAT_QUEUE_EMPTY) die("an event from nowhere", empty);
+    do usleep(pause);
+    while (words[1] != value);
+    return 1;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 3) die("usage: instructions ADAPTER MESSAGES", argc);
+    if (argc != 4) die("usage: instructions ADAPTER MESSAGES send|write", argc);
+    int (*pass_message)(uint64_t, useconds_t) = strcmp(argv[3], "write") ? send_message : write_message;
+    DAT_EP_ATTR deep = {.service_type = DAT_SERVICE_TYPE_RC, .max_recv_dtos = 16, .max_request_dtos = 432,
+                        .max_recv_iov = 1, .max_request_iov = 1};
     DAT_EVD_HANDLE async = DAT_HANDLE_NULL;
     CHECK(dat_ia_open(argv[1], 8, &async, &ia));
     CHECK(dat_pz_create(ia, &zone));
-    connect_endpoints();
+    connect_endpoints(pass_message == write_message ? &deep : NULL);
     register_words();
 
     /* The first message binds symbols. Each of the others gets a profile of its own. */

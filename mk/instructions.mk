@@ -7,7 +7,8 @@ INSTRUCTIONS_CC = $(CC) -O2 -std=gnu11 -Wall -Wextra -Werror -I"$(STAGE)/include
 
 instructions: bench-setup instructions-programs
 	@scripts/lab/rdma-vm 'export DAT_OVERRIDE=scripts/lab/dat.conf; cd "$(CURDIR)"; set -e; \
-	    count() { printf "%-10s " "$$1"; bench/instructions "$(INSTRUCTIONS_BUILD)/$$2" $$3; }; \
+	    count() { for kind in "" write; do printf "%-10s %-6s " "$$1" "$${kind:-send}"; \
+	        bench/instructions "$(INSTRUCTIONS_BUILD)/$$2" $$3 $$kind; done; }; \
 	    count reference dat2 ref-cma; export LD_LIBRARY_PATH="$(STAGE)/lib"; \
 	    count "DAT 2.0" dat2 roce; count "DAT 1.2" dat1 roce'
 

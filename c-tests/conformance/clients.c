@@ -4,10 +4,8 @@
 static struct end *a, *b;
 
 /* Makes no DAT call until the last of `size` bytes is `last`. Those before it must then hold `seed`'s pattern. */
-static void watch_for(const struct end *end, const unsigned char *bytes, size_t size, unsigned char last, unsigned seed) {
+static void watch_for(const unsigned char *bytes, size_t size, unsigned char last, unsigned seed) {
     EVENTUALLY(((const volatile unsigned char *)bytes)[size - 1] == last);
-    /* The kernel's software devices place data with memcpy, which may start at the end. */
-    if (is_soft_roce(end->node) || is_soft_iwarp(end->node)) EVENTUALLY(holds(bytes, size - 1, seed));
     atomic_thread_fence(memory_order_acquire);
     CHECK(holds(bytes, size - 1, seed));
 }
@@ -27,7 +25,7 @@ TEST(intel_mpi_streams_suppressed_writes_past_a_tiny_message_size) {
         if (id % SIGNAL_EVERY == 0)
             CHECK_EQ(poll_event(a->requests).event_data.dto_completion_event_data.user_cookie.as_64, id);
     }
-    watch_for(b, b->memory->bytes + 3, SIZE, a->memory->bytes[SIZE], 1);
+    watch_for(b->memory->bytes + 3, SIZE, a->memory->bytes[SIZE], 1);
 }
 
 TEST(intel_mpi_registers_memory_for_each_large_read) {
@@ -139,7 +137,7 @@ TEST(mvapich_gathers_20_segments_with_no_write_limit_set) {
     fill(a->memory->bytes, count * 100, 1);
     for (int i = 0; i < count; i++) segments[i] = local(a->memory, i * 100, 100);
     OK(dat_ep_post_rdma_write(a->ep, count, segments, cookie(1), &target, DAT_COMPLETION_BARRIER_FENCE_FLAG));
-    watch_for(b, b->memory->bytes, count * 100, a->memory->bytes[count * 100 - 1], 1);
+    watch_for(b->memory->bytes, count * 100, a->memory->bytes[count * 100 - 1], 1);
     expect_done(a->requests, 1);
     hang_up(a, b, DAT_CLOSE_GRACEFUL_FLAG);
 }
@@ -183,7 +181,7 @@ static void volley(struct peer other, struct end *end, bool serves) {
     struct region theirs = offered_memory(other);
     for (int turn = 1; turn <= VOLLEYS; turn++) {
         if (turn % 2 != serves) {
-            watch_for(end, inbox, VOLLEY_SIZE, turn, turn);
+            watch_for(inbox, VOLLEY_SIZE, turn, turn);
             continue;
         }
         fill(outbox, VOLLEY_SIZE - 1, turn);

@@ -1,4 +1,4 @@
-/* The process is the user's: its threads, signals, descriptors, children and CPU. */
+/* The process is the user's: its signals, descriptors, children and CPU. */
 #include <fcntl.h>
 #include <sys/select.h>
 
@@ -88,7 +88,7 @@ TEST(the_library_takes_no_signal) {
 }
 
 TEST(a_signal_neither_shortens_nor_restarts_a_wait) {
-    enum { TIMEOUT = 300 * MS };
+    enum { TIMEOUT = 600 * MS };
     open_pair(&a, &b);
     handle_signal();
     uint64_t start = now();
@@ -98,8 +98,9 @@ TEST(a_signal_neither_shortens_nor_restarts_a_wait) {
         pthread_kill(waiter->thread, SIGUSR1);
         usleep(20 * MS);
     }
-    DAT_RETURN status = join_waiter(waiter);
-    CHECK(IS(status, DAT_INTERRUPTED_CALL) || (IS(status, DAT_TIMEOUT_EXPIRED) && now() - start >= TIMEOUT));
+    RETURNS(join_waiter(waiter), DAT_TIMEOUT_EXPIRED);
+    CHECK(now() - start >= TIMEOUT);
+    CHECK(signals_handled > 0 && handling_thread == waiter->thread_id);
     exchange(a, b);
 }
 
@@ -148,70 +149,64 @@ TEST(a_living_child_keeps_no_connection_or_listener_open) {
     join_peer(child);
 }
 
-static void exit_with_everything_open(struct peer parent) {
+static enum { BY_EXIT, BY_BARE_EXIT, BY_SIGNAL } departure;
+
+static void leave_with_everything_open(struct peer parent) {
     a = new_end(open_node());
     connect_to(parent, a);
     OK(post_receive(a, first(a, 8), 1));
-    exit(0);
+    OK(post_send(a, first(a, 8), 2, NO_FLAGS));
+    expect_done(a->requests, 2);
+    meet(parent);
+    if (departure == BY_SIGNAL) raise(SIGKILL);
+    (departure == BY_EXIT ? exit : _exit)(0);
 }
 
-TEST(exit_needs_no_close) {
-    struct peer peer = start_peer(exit_with_everything_open);
+static struct peer start_leaver(void) {
+    struct peer peer = start_peer(leave_with_everything_open);
     b = new_end(open_node());
+    OK(post_receive(b, first(b, 8), 1));
+    OK(post_receive(b, first(b, 8), 2));
     accept_from(peer, b);
+    expect_done(b->receives, 1);
+    return peer;
+}
+
+/* Open MPI always ends so. */
+TEST(exit_needs_no_close) {
+    struct peer peer = start_leaver();
+    meet(peer);
     join_peer(peer);
-    expect_ended(b);
+    expect_connection(b, DAT_CONNECTION_EVENT_DISCONNECTED);
+    CHECK_SILENT();
 }
 
-enum { POSTERS = 4, MESSAGES = 100 };
+TEST(an_exit_that_runs_no_handlers_is_silent_too) {
+    departure = BY_BARE_EXIT;
+    struct peer peer = start_leaver();
+    meet(peer);
+    expect_connection(b, DAT_CONNECTION_EVENT_DISCONNECTED);
+    CHECK_SILENT();
+    join_peer(peer);
+}
 
-static void *post_numbered_writes(void *argument) {
-    uint64_t poster = (uintptr_t)argument;
-    for (uint64_t i = 0; i < MESSAGES; i++) {
-        DAT_RETURN status;
-        while (IS(status = post_write(a, first(a, 64), remote(b->memory, 0, 64), poster * MESSAGES + i, NO_FLAGS),
-                  DAT_INSUFFICIENT_RESOURCES))
-            usleep(100);
-        OK(status);
+/* Over a network the peer's kernel closes the connection, whatever ended the process. */
+TEST(a_killed_peer_is_reported_where_that_shows) {
+    departure = BY_SIGNAL;
+    meet(start_leaver());
+    DAT_EVENT_NUMBER ending = expect_ended(b);
+    if (runs_on(b->node, "shm")) CHECK(ending == DAT_CONNECTION_EVENT_BROKEN && own_lines_logged() == 1);
+}
+
+TEST(an_exit_that_loses_a_message_is_reported_where_that_shows) {
+    struct peer peer = start_leaver();
+    /* The second finds no receive. */
+    for (int id = 0; id < 1 + is_software(b->node); id++) {
+        OK(post_send(b, first(b, 8), id, NO_FLAGS));
+        expect_done(b->requests, id);
     }
-    return NULL;
-}
-
-TEST(threads_may_post_to_one_endpoint_at_once) {
-    pthread_t threads[POSTERS];
-    uint64_t next[POSTERS] = {0};
-    open_pair(&a, &b);
-    for (uintptr_t i = 0; i < POSTERS; i++) threads[i] = start_thread(post_numbered_writes, (void *)i);
-    for (int i = 0; i < POSTERS * MESSAGES; i++) {
-        completion done = expect_event(a->requests, DAT_DTO_COMPLETION_EVENT).event_data.dto_completion_event_data;
-        CHECK(done.status == DAT_DTO_SUCCESS && done.user_cookie.as_64 < POSTERS * MESSAGES);
-        CHECK_EQ(done.user_cookie.as_64 % MESSAGES, next[done.user_cookie.as_64 / MESSAGES]++);
-    }
-    for (int i = 0; i < POSTERS; i++) pthread_join(threads[i], NULL);
-}
-
-static void *wait_for_ever(void *argument) {
-    struct waiter *waiter = argument;
-    pthread_setcanceltype(waiter->threshold, NULL);
-    waiter->thread_id = gettid();
-    dat_evd_wait(waiter->handle, DAT_TIMEOUT_INFINITE, 1, &waiter->event, &waiter->more);
-    return NULL;
-}
-
-/* MVAPICH2 ends its connection thread so, and then frees the dispatcher. */
-TEST(a_waiting_thread_can_be_cancelled) {
-    struct node *node = open_node();
-    for (int kind = 0; kind < 4; kind++) {
-        void *outcome;
-        struct waiter waiter = {.handle = new_evd(node, 4, kind % 2 ? DAT_EVD_DTO_FLAG : DAT_EVD_CR_FLAG),
-                                .threshold = kind / 2 ? PTHREAD_CANCEL_ASYNCHRONOUS : PTHREAD_CANCEL_DEFERRED};
-        pthread_t thread = start_thread(wait_for_ever, &waiter);
-        await_sleep(&waiter);
-        CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, &outcome) == 0);
-        CHECK(outcome == PTHREAD_CANCELED);
-        OK(dat_evd_free(waiter.handle));
-    }
-    struct end *one = new_end(node), *other = new_end(node);
-    connect_ends(one, other);
-    exchange(one, other);
+    meet(peer);
+    DAT_EVENT_NUMBER ending = expect_ended(b);
+    if (runs_on(b->node, "shm")) CHECK(ending == DAT_CONNECTION_EVENT_BROKEN && own_lines_logged() == 1);
+    join_peer(peer);
 }

@@ -77,6 +77,7 @@ TEST(a_full_dispatcher_rejects_further_requests) {
     }
     expect_nothing(listener->evd);
     expect_empty(outcomes);
+    CHECK(lines_logged("") == 1 && lines_logged("EVD is full, at its length of 2") == 1);
 }
 
 static DAT_RSP_HANDLE reserve(struct destination at, DAT_EVD_HANDLE evd) {

@@ -39,8 +39,6 @@ static void compose(size_t size) {
 
 static void watch_the_last_byte(size_t size) {
     EVENTUALLY(byte_at(size - 1) == LAST_MARK);
-    /* The kernel's software devices may place the end first. */
-    if (!is_software(end->node)) EVENTUALLY(holds(memory->bytes + 1, size - 2, size));
     atomic_thread_fence(memory_order_acquire);
     CHECK(holds(memory->bytes + 1, size - 2, size));
 }

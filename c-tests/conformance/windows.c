@@ -88,6 +88,49 @@ TEST(length_zero_unbinds) {
     OK(dat_lmr_free(backing->lmr));
 }
 
+/* Posts an unbind behind a send that finds no receive. */
+static void post_stuck_unbind(void) {
+    if (!holds_early_sends(b->node)) OK(post_receive(a, first(a, 8), 1));
+    OK(post_send(b, first(b, 8), 1, NO_FLAGS));
+    /* A device takes no more from its queue while a fence waits for a read. */
+    OK(post_read(b, first(b, 8), remote(a->memory, 0, 8), 2, NO_FLAGS));
+    OK(post_bind(local(backing, 0, 0), REMOTE_RIGHTS, DAT_COMPLETION_BARRIER_FENCE_FLAG));
+}
+
+/* Through a second connection. */
+static void check_closed_to_others(DAT_RMR_TRIPLET window) {
+    a = new_end(a->node);
+    b = new_end(b->node);
+    connect_ends(a, b);
+    check_closed(window);
+}
+
+TEST(its_lmr_is_freed_only_if_an_unbind_has_closed_it) {
+    set_up(dat_rmr_create);
+    DAT_RMR_TRIPLET window = bind_window(LENGTH, REMOTE_RIGHTS);
+    post_stuck_unbind();
+    DAT_RETURN status = dat_lmr_free(backing->lmr);
+    if (status != DAT_SUCCESS) {
+        RETURNS(status, DAT_INVALID_STATE);
+        OK(post_receive(a, first(a, 8), 1));
+        expect_done(b->requests, 1);
+        expect_done(b->requests, 2);
+        expect_bound(DAT_DTO_SUCCESS);
+        OK(dat_lmr_free(backing->lmr));
+    }
+    check_closed_to_others(window);
+}
+
+TEST(an_unbind_that_is_flushed_closes_it_all_the_same) {
+    set_up(dat_rmr_create);
+    DAT_RMR_TRIPLET window = bind_window(LENGTH, REMOTE_RIGHTS);
+    post_stuck_unbind();
+    OK(dat_ep_disconnect(b->ep, DAT_CLOSE_ABRUPT_FLAG));
+    expect_ended(b);
+    check_closed_to_others(window);
+    OK(dat_lmr_free(backing->lmr));
+}
+
 TEST(freeing_revokes_the_key) {
     set_up(dat_rmr_create);
     DAT_RMR_TRIPLET window = bind_window(LENGTH, REMOTE_RIGHTS);

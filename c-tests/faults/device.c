@@ -159,12 +159,18 @@ TEST(a_failing_poll_is_not_taken_for_an_empty_one) {
 }
 
 /* Nor does one refuse a queue that is within its advertised depth, as mlx5 does. */
-static unsigned deepest_queue = ~0u;
+static unsigned deepest_queue = ~0u, most_inline = ~0u, inline_asked;
+static int shortages;
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes) {
     __typeof__(ibv_create_qp) *create = dlvsym(RTLD_NEXT, "ibv_create_qp", "IBVERBS_1.1");
-    if (attributes->cap.max_send_wr <= deepest_queue) return create(domain, attributes);
-    errno = EINVAL;
+    inline_asked = attributes->cap.max_inline_data;
+    if (shortages > 0)
+        shortages--, errno = ENOMEM;
+    else if (attributes->cap.max_send_wr <= deepest_queue && inline_asked <= most_inline)
+        return create(domain, attributes);
+    else
+        errno = EINVAL;
     return NULL;
 }
 
@@ -176,6 +182,30 @@ TEST(a_deep_endpoint_gets_what_the_device_grants) {
     open_pair_with(&a, &b, attributes);
     DAT_EP_PARAM parameters = parameters_of(a);
     CHECK(parameters.ep_attr.max_request_dtos > 1500 && parameters.ep_attr.max_request_dtos < 3000);
+    exchange(a, b);
+}
+
+TEST(a_passing_shortage_is_an_error_and_shrinks_nothing) {
+    DAT_EP_ATTR attributes = usual_attributes();
+    add_device();
+    attributes.max_request_dtos = 10000;
+    a = new_bare_end(open_node());
+    shortages = 1;
+    RETURNS(create_endpoint(a, &attributes), DAT_INSUFFICIENT_RESOURCES);
+    OK(create_endpoint(a, &attributes));
+    CHECK_EQ(parameters_of(a).ep_attr.max_request_dtos, 10000);
+    CHECK_EQ(inline_asked, 64);
+}
+
+TEST(one_endpoints_limit_on_inline_data_binds_no_other) {
+    add_device();
+    most_inline = 16;
+    a = new_end(open_node());
+    CHECK_EQ(inline_asked, 16);
+    most_inline = ~0u;
+    b = new_end(a->node);
+    CHECK_EQ(inline_asked, 64);
+    connect_ends(a, b);
     exchange(a, b);
 }
 

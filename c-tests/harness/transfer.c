@@ -162,7 +162,7 @@ void hang_up(struct end *a, struct end *b, DAT_CLOSE_FLAGS how) {
 
 void expect_refused(struct end *initiator, struct end *target, uint64_t id, bool is_write) {
     DAT_DTO_COMPLETION_STATUS status = expect_completion(initiator->requests, id).status;
-    if (acknowledges_transfers(initiator->node))
+    if (acknowledges_transfers(initiator->node) || is_software(initiator->node))
         CHECK_EQ(status, DAT_DTO_ERR_REMOTE_ACCESS);
     else if (!is_write)
         CHECK(status != DAT_DTO_SUCCESS);

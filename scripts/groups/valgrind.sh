@@ -6,7 +6,7 @@ forking='host_process/(a_child_never|a_living_child)'
 
 # memcheck LEAK-CHECK ADAPTER PATTERN
 memcheck() {
-    valgrind --quiet --error-exitcode=99 --fair-sched=yes --suppressions=scripts/lab/valgrind.supp \
+    DAPL_SYSTEM_MALLOC=1 valgrind --quiet --error-exitcode=99 --fair-sched=yes --suppressions=scripts/lab/valgrind.supp \
         "--leak-check=$1" --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect \
         "$BUILD/conformance" "$2" "$3" --warm-up rdma/mixed_requests_complete_in_order
 }
