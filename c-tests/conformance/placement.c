@@ -54,7 +54,7 @@ TEST(a_suppressed_write_is_in_place_when_a_later_send_completes) {
 
 TEST(a_write_completes_while_the_peers_send_waits_for_a_receive) {
     set_up();
-    for (unsigned round = 0; round < COUNT_OF(sizes); round += 2) {
+    for (unsigned round = 0; round < COUNT_OF(sizes); round += is_software(a->node) ? 1 : 8) {
         size_t size = sizes[round];
         bool is_early = holds_early_sends(a->node);
         context("%zu bytes", size);

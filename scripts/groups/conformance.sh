@@ -27,6 +27,10 @@ guest() {
     for adapter in roce iwarp; do
         check "$adapter: dlclose and dlopen again" "$BUILD/reload" "$adapter"
     done
+    # Over an idle loopback Soft-iWARP places a write before its post has returned, whatever we do.
+    tc qdisc add dev lo root netem delay 2ms
+    suite "iwarp with a delay" "$BUILD/conformance" iwarp '^placement/'
+    tc qdisc del dev lo root
     ip address add 2001:db8::1/64 dev rdma0 nodad
     suite "roce over IPv6" "$BUILD/conformance" roce-ipv6 '^connect/(passes|carries)|^listeners/common|^send/gathers'
     ip address del 2001:db8::1/64 dev rdma0

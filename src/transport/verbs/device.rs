@@ -11,6 +11,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     host::VerbsPort,
+    sys::heap,
     transport::{Description, Limits, MAX_SEGMENTS, REJECT_PREFIX},
 };
 use rdma_sys::*;
@@ -29,6 +30,8 @@ const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
 const CONNECT_DATA: usize = 56;
 const ACCEPT_DATA: usize = 196;
 const REJECT_DATA: usize = 148 - REJECT_PREFIX.len();
+/// More than the queues of one object usually take.
+const QUEUE_MEMORY: usize = 16 << 20;
 /// 255 means "the device's limit" to librdmacm.
 const MAX_READS: u32 = 254;
 
@@ -204,8 +207,12 @@ impl Device {
             Some(libc::ENOMEM | libc::ENOSPC | libc::EAGAIN | libc::EBUSY) => {
                 Error::exhausted(resource).because(format_args!(
                     "{self} has no room for {object}: {error}; \
-                     free some, ask for smaller ones, or raise `ulimit -l`"
+                     free some, ask for smaller ones, or raise `ulimit -l` and `ulimit -v`"
                 ))
+            }
+            // A driver that cannot map a queue may lose that `errno` as it cleans up.
+            _ if let Err(error) = heap::ensure_room(QUEUE_MEMORY) => {
+                self.refused(object, resource, error)
             }
             _ => Error::system(&format!("create {object} on {self}"), error),
         }
