@@ -21,6 +21,8 @@ mod service;
 mod shim;
 mod srq;
 mod table;
+#[cfg(test)]
+mod tests;
 mod triplet;
 
 pub use ia::{open, open_query};

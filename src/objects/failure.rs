@@ -22,6 +22,14 @@ impl<T: Transport> Ia<T> {
         evds.chain(cnos).for_each(|subject| self.wake(subject));
     }
 
+    /// Makes the event thread expire the connect of an endpoint that does not exist.
+    #[cfg(test)]
+    pub fn plant_a_bug(&mut self) {
+        let now = std::time::Instant::now();
+        self.connect_deadlines.insert((now, usize::MAX));
+        self.reactor.alarm_now();
+    }
+
     /// Of a failed IA, only the async events that it holds can still be had.
     pub(super) fn ensure_usable(&self, subject: Handle) -> Result<()> {
         let has_news = || {
