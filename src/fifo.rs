@@ -108,6 +108,7 @@ impl<T: Copy> Fifo<T> {
         if !self.has_room() {
             self.make_room(1);
         }
+        debug_assert!(self.head <= self.tail && self.tail < self.limit);
         let place = self.tail;
         // SAFETY: it is before the limit.
         unsafe {

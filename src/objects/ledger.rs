@@ -86,6 +86,7 @@ impl Ledger {
 
     #[inline(always)]
     pub fn record(&mut self, post: Post) {
+        debug_assert!(!self.is_full() && self.next.since(self.oldest) == self.posts.len());
         self.posts.push(post);
         self.next = self.next.after(1);
     }
@@ -113,6 +114,7 @@ impl Ledger {
     /// There must be one.
     #[inline(always)]
     pub fn drop_oldest(&mut self) {
+        debug_assert!(!self.posts.is_empty());
         self.posts.drop_front();
         self.oldest = self.oldest.after(1);
     }

@@ -20,7 +20,7 @@ mod tcp;
 mod timers;
 
 #[cfg(fuzzing)]
-pub use tcp::harness::assert_splits_agree;
+pub use {engine::harness::assert_guards_hold, tcp::harness::assert_splits_agree};
 
 use super::*;
 use crate::{

@@ -1,6 +1,8 @@
 //! RDMA semantics for one connection, over either link.
 
 mod control;
+#[cfg(any(test, fuzzing))]
+pub mod harness;
 mod inbound;
 mod loans;
 mod outbound;

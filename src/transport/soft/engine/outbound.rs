@@ -387,6 +387,7 @@ impl Outbound {
 
     fn complete_oldest(&mut self, status: DAT_DTO_COMPLETION_STATUS, common: &mut Common) {
         if let Some(request) = self.requests.pop() {
+            debug_assert_eq!(request.first_segment, self.segments_retired);
             self.sent = self.sent.saturating_sub(1);
             self.segments.skip(request.segments);
             self.segments_retired += request.segments;
@@ -445,7 +446,7 @@ impl Outbound {
     }
 }
 
-const OWN: Posting = Posting {
+pub const OWN: Posting = Posting {
     tag: Tag::new(Lane::Internal, 0, 0),
     signalled: false,
     reported: false,

@@ -3,6 +3,8 @@
 mod bell;
 mod channel;
 mod direct;
+#[cfg(any(test, fuzzing))]
+pub mod harness;
 mod peer;
 mod process;
 mod ring;

@@ -146,6 +146,7 @@ impl<const LINES: usize> Writer<LINES> {
     pub fn publish(&mut self, stamp: &AtomicU64, lines: usize) {
         stamp.store(self.cursor.stamp(), Ordering::Release);
         self.cursor = self.cursor.after(lines);
+        debug_assert!(self.cursor.position <= self.taken.saturating_add(LINES as u64));
     }
 }
 

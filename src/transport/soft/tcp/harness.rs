@@ -1,16 +1,24 @@
-//! Runs the frame parser without sockets, for the property tests and the fuzzer.
+//! Runs the frame parser without a peer, for the property tests and the fuzzer.
 
-use super::deframer::Deframer;
+use super::{
+    TcpLink,
+    deframer::Deframer,
+    wire::{Sequences, trailer_size},
+};
+use crate::sys::Private;
 use crate::transport::soft::{
+    link::Link,
     message::{Frame, Halt, Sink},
     span::{Span, Spans},
 };
+use socket2::{Domain, Socket, Type};
+use std::any::Any;
 
 /// The frames that were completed, with their payloads, and why parsing stopped, if it did.
 pub type Parsed = (Vec<(Frame, Vec<u8>)>, Option<Halt>);
 
 #[derive(Default)]
-struct Recorder {
+pub struct Recorder {
     frames: Vec<(Frame, Vec<u8>)>,
     payload: Vec<u8>,
     /// Stalls every other time that it is asked.
@@ -72,4 +80,25 @@ pub fn assert_splits_agree(stream: &[u8], crc: bool, sizes: &[usize]) {
         parse(stream, crc, &[], false),
         parse(stream, crc, sizes, true)
     );
+}
+
+/// A frame, its payload, and the bits to flip in one byte of its header.
+pub type Damaged = (Frame, Vec<u8>, (usize, u8));
+
+/// Returns it with its peer.
+pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
+    let (ours, peer) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+    let (mut stream, mut sequences) = (Vec::new(), Sequences::default());
+    for (frame, payload, (place, bits)) in frames {
+        let mut header = sequences.encode(frame);
+        let place = place % header.len();
+        header[place] ^= bits;
+        stream.extend([&header[..], payload, &vec![0; trailer_size(frame)]].concat());
+        if frame.last {
+            sequences.advance(frame.op);
+        }
+    }
+    assert_eq!(peer.send(&stream).unwrap(), stream.len());
+    let link = TcpLink::new(Private::new(ours), false);
+    (Link::Tcp(link), Box::new(peer))
 }

@@ -1,9 +1,15 @@
 use super::{
     framer::{Framer, Stream},
-    harness::{assert_splits_agree, parse},
+    harness::{Recorder, assert_splits_agree, parse},
     *,
 };
-use crate::transport::{Remote, soft::span::tests::span_of};
+use crate::transport::{
+    Remote,
+    soft::{
+        engine::{READ_REQUEST, receipt_request},
+        span::tests::span_of,
+    },
+};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 /// Takes only so many bytes at a time.
@@ -98,6 +104,29 @@ proptest! {
         let (frames, halt) = parse(&stream, crc, &reads, true);
         prop_assert_eq!(halt, None);
         prop_assert_eq!(joined(frames), messages);
+    }
+
+    #[test]
+    fn an_awaited_write_has_not_ended_until_its_read_has_come(
+        length in prop_oneof![0..40_u32, 2000..2100_u32, 0..9000_u32],
+        crc: bool,
+        frame_payload in select(&[128_u32, 4096][..]),
+        writes in vec(1..3000_usize, 0..5),
+    ) {
+        let write = Frame { is_awaited: true, ..Frame::message(Op::Write, Remote { address: 9, key: 9 }, length) };
+        let message = (write, vec![7; length as usize]);
+        let stream = stream_of(&[message.clone(), message.clone()], crc, frame_payload, &writes);
+        let (frames, halt) = parse(&stream, crc, &[], false);
+        prop_assert_eq!(halt, None);
+        let expected = [1, 2].map(|number| [&message.1[..], &receipt_request(number)].concat());
+        prop_assert_eq!(frames.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(), expected.concat());
+
+        let read = wire::frame_size(&Frame::untagged(Op::ReadRequest, READ_REQUEST));
+        for (missing, is_mid_message) in [(read, true), (0, false)] {
+            let mut deframer = Deframer::new(crc);
+            deframer.feed(&mut &stream[..stream.len() - missing], &mut Recorder::default()).unwrap();
+            prop_assert_eq!(deframer.is_mid_message(), is_mid_message);
+        }
     }
 
     #[test]

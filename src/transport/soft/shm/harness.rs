@@ -1,0 +1,45 @@
+//! A link whose ring holds given records, for the property tests and the fuzzer.
+
+use super::{Channel, Process, ShmLink};
+use crate::{
+    sys::Private,
+    transport::soft::{board::Board, keys::Scope, link::Link, span::Span, tcp::harness::Damaged},
+};
+use socket2::{Domain, Socket, Type};
+use std::{
+    any::Any,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
+};
+
+/// Returns it with its peer.
+pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
+    let (channel, file) = Channel::create().unwrap();
+    let channels = [Channel::join(&file).unwrap(), channel];
+    let scope = Scope {
+        zone: 0,
+        connection: 0,
+    };
+    channels.iter().for_each(|it| it.introduce(scope, 0, 7));
+    let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+    let [ours, theirs] = channels;
+    let [link, mut peer] = [(one, ours), (other, theirs)].map(|(socket, channel)| {
+        let board = Arc::new(Board::private().unwrap());
+        ShmLink::new(Private::new(socket), channel, board, Process(0), false)
+    });
+    for (frame, payload, (place, bits)) in frames {
+        let header = ptr::from_ref(peer.channel.outgoing(&peer.writer).0).cast::<AtomicU8>();
+        // SAFETY: `payload` outlives the copy.
+        peer.write_record(
+            frame,
+            false,
+            [unsafe { Span::reading(payload) }].into_iter(),
+        );
+        // SAFETY: a header has 32 bytes, of which the first 8 are its stamp.
+        unsafe { &*header.add(8 + place % 24) }.fetch_xor(*bits, Relaxed);
+    }
+    (Link::Shm(link), Box::new(peer))
+}
