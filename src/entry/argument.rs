@@ -386,14 +386,6 @@ impl Raw {
     }
 }
 
-/// Leaves the gate where the outcome is known. Left to the end of a function, that would come
-/// between each outcome and its status, which would then be worked out again.
-#[inline(always)]
-pub fn leave<T: Transport>(visit: Visit<T>, outcome: Result<()>) -> Result<()> {
-    drop(visit);
-    outcome
-}
-
 #[cold]
 fn shut_out<T: Transport>(home: &Home<T>, kind: Kind) -> Error {
     match home.gate.is_sealed() {

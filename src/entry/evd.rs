@@ -1,9 +1,10 @@
 //! The `dat_evd_*` calls.
 
 use super::{
-    argument::{In, Out, Raw, count, for_c, leave, optional_for_c},
+    argument::{In, Out, Raw, count, for_c, optional_for_c},
     event::CEvent,
     plugin::ia_for_c,
+    shim::{Call, answer},
 };
 use crate::{
     abi::*,
@@ -105,20 +106,20 @@ pub fn post_software<T: Transport>(evd: Raw, event: Option<&impl CEvent>) -> Res
 }
 
 #[inline(always)]
-pub fn evd_dequeue<T: Transport>(evd: Raw, event: Out<DAT_EVENT>) -> Result<()> {
-    dequeue::<T>(evd, event.unaligned())
+pub fn evd_dequeue<T: Transport, C: Call>(evd: Raw, event: Out<DAT_EVENT>) -> DAT_RETURN {
+    dequeue::<T, C>(evd, event.unaligned())
 }
 
 /// Whatever is out of the ordinary leaves through a call, so the rest needs few registers.
 #[inline(always)]
-pub fn dequeue<T: Transport>(evd: Raw, mut event: Out<impl CEvent>) -> Result<()> {
+pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> DAT_RETURN {
     let Ok(fields) = event.fields(2) else {
         cold_path();
-        return dequeue_patiently::<T>(evd, event);
+        return answer::<C>(dequeue_patiently::<T>(evd, event));
     };
     let Some((mut visit, handle)) = evd.try_visit::<T>(Kind::Evd) else {
         cold_path();
-        return dequeue_patiently::<T>(evd, event);
+        return answer::<C>(dequeue_patiently::<T>(evd, event));
     };
     let found = match &mut visit.ia {
         Some(ia) => ia.poll_for_transfer(
@@ -129,10 +130,10 @@ pub fn dequeue<T: Transport>(evd: Raw, mut event: Out<impl CEvent>) -> Result<()
         None => Found::NotTried,
     };
     match found {
-        Found::Transfer => leave(visit, Ok(())),
-        Found::Nothing(empty) => leave(visit, Err(empty)),
-        Found::Several(evd) => dequeue_polled(visit, evd, fields),
-        Found::NotTried => dequeue_queued(visit, handle, fields),
+        Found::Transfer => DAT_SUCCESS,
+        Found::Nothing(empty) => empty.status(),
+        Found::Several(evd) => answer::<C>(dequeue_polled(visit, evd, fields)),
+        Found::NotTried => answer::<C>(dequeue_queued(visit, handle, fields)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The calls that post transfers, for either API.
 
 use super::{
-    argument::{Cookie, In, Out, Raw, leave},
+    argument::{Cookie, In, Out, Raw},
+    shim::{Call, answer},
     triplet::{LocalTriplet, RemoteTriplet, Segments},
 };
 use crate::{
@@ -41,12 +42,12 @@ pub fn post<T: Transport>(
 /// The common case of `post`: one segment, and an open gate. After `None` nothing has changed, and
 /// the caller must go on to `post`.
 #[inline(always)]
-fn try_post<T: Transport>(
+fn try_post<T: Transport, C: Call>(
     ep: Raw,
     segments: &Segments<impl LocalTriplet>,
     (Cookie(cookie), flags): Label,
     body: impl FnOnce(&mut Ia<T>, usize, Order<'_>) -> Option<Result<()>>,
-) -> Option<Result<()>> {
+) -> Option<DAT_RETURN> {
     let only = segments.only()?;
     let segments = std::slice::from_ref(only.borrow());
     let (mut visit, ep) = ep.try_visit::<T>(Kind::Ep)?;
@@ -61,10 +62,7 @@ fn try_post<T: Transport>(
             },
         )
     {
-        return Some(match outcome {
-            Ok(()) => leave(visit, Ok(())),
-            Err(error) => leave(visit, Err(error)),
-        });
+        return Some(answer::<C>(outcome));
     }
     visit.step_out();
     None
@@ -94,15 +92,15 @@ pub fn write_target(order: &Order<'_>, remote: Segment) -> Result<Remote> {
 }
 
 #[inline(always)]
-pub fn ep_post_send<T: Transport>(
+pub fn ep_post_send<T: Transport, C: Call>(
     ep: Raw,
     count: DAT_COUNT,
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
-) -> Result<()> {
+) -> DAT_RETURN {
     let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T>(
+    let easily = try_post::<T, C>(
         ep,
         &segments,
         label,
@@ -111,22 +109,25 @@ pub fn ep_post_send<T: Transport>(
     );
     easily.unwrap_or_else(|| {
         cold_path();
-        post::<T>((ep, Kind::Ep), segments, label, |ia, ep, order| {
-            ia.post_request(ep, Work::Send, order)
-        })
+        answer::<C>(post::<T>(
+            (ep, Kind::Ep),
+            segments,
+            label,
+            |ia, ep, order| ia.post_request(ep, Work::Send, order),
+        ))
     })
 }
 
 #[inline(always)]
-pub fn ep_post_recv<T: Transport>(
+pub fn ep_post_recv<T: Transport, C: Call>(
     ep: Raw,
     count: DAT_COUNT,
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
-) -> Result<()> {
+) -> DAT_RETURN {
     let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T>(
+    let easily = try_post::<T, C>(
         ep,
         &segments,
         label,
@@ -135,7 +136,7 @@ pub fn ep_post_recv<T: Transport>(
     );
     easily.unwrap_or_else(|| {
         cold_path();
-        post::<T>((ep, Kind::Ep), segments, label, Ia::post_receive)
+        answer::<C>(post::<T>((ep, Kind::Ep), segments, label, Ia::post_receive))
     })
 }
 
@@ -155,16 +156,16 @@ pub fn srq_post_recv<T: Transport>(
 }
 
 #[inline(always)]
-pub fn ep_post_rdma_write<T: Transport>(
+pub fn ep_post_rdma_write<T: Transport, C: Call>(
     ep: Raw,
     count: DAT_COUNT,
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
     remote: In<impl RemoteTriplet>,
     flags: DAT_COMPLETION_FLAGS,
-) -> Result<()> {
+) -> DAT_RETURN {
     let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T>(
+    let easily = try_post::<T, C>(
         ep,
         &segments,
         label,
@@ -179,13 +180,18 @@ pub fn ep_post_rdma_write<T: Transport>(
     );
     easily.unwrap_or_else(|| {
         cold_path();
-        post::<T>((ep, Kind::Ep), segments, label, move |ia, ep, order| {
-            ia.post_request(
-                ep,
-                Work::Write(write_target(&order, remote.range(5)?)?),
-                order,
-            )
-        })
+        answer::<C>(post::<T>(
+            (ep, Kind::Ep),
+            segments,
+            label,
+            move |ia, ep, order| {
+                ia.post_request(
+                    ep,
+                    Work::Write(write_target(&order, remote.range(5)?)?),
+                    order,
+                )
+            },
+        ))
     })
 }
 

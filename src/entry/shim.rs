@@ -37,56 +37,54 @@ pub trait EntryPoint<Arguments> {
 
 macro_rules! entry_points_of {
     ($($value:ident: $argument:ident),+) => {
-        impl<F, $($argument: Argument),+> EntryPoint<($($argument,)+)> for F
+        impl<F, R: Reply, $($argument: Argument),+> EntryPoint<($($argument,)+)> for F
         where
-            F: Fn($($argument),+) -> Result<()> + Copy,
+            F: Fn($($argument),+) -> R + Copy,
         {
             type Pointer = unsafe extern "C" fn($($argument::C),+) -> DAT_RETURN;
 
             fn for_c<Named: Call>(self, traced: bool) -> Self::Pointer {
                 #[inline(never)]
-                unsafe extern "C" fn plain<Named: Call, F, $($argument: Argument),+>(
+                unsafe extern "C" fn plain<Named: Call, F, R: Reply, $($argument: Argument),+>(
                     $($value: $argument::C),+
                 ) -> DAT_RETURN
                 where
-                    F: Fn($($argument),+) -> Result<()> + Copy,
+                    F: Fn($($argument),+) -> R + Copy,
                 {
                     const { assert!(size_of::<F>() == 0) };
                     // SAFETY: `F` has no bytes and is `Copy`, and `for_c` was given one. The
                     // arguments come straight from C.
                     let body = || unsafe { std::mem::zeroed::<F>()($($argument::from_c($value)),+) };
-                    match Named::PACE {
-                        Pace::Slow => guard(Named::NAME, Named::API, body),
-                        _ => status_of(Named::NAME, Named::API, body),
-                    }
+                    let _no_cancel = (Named::PACE == Pace::Slow).then(NoCancel::begin);
+                    status_of(Named::NAME, Named::API, body)
                 }
 
                 #[inline(never)]
-                unsafe extern "C" fn with_trace<Named: Call, F, $($argument: Argument),+>(
+                unsafe extern "C" fn with_trace<Named: Call, F, R: Reply, $($argument: Argument),+>(
                     $($value: $argument::C),+
                 ) -> DAT_RETURN
                 where
-                    F: Fn($($argument),+) -> Result<()> + Copy,
+                    F: Fn($($argument),+) -> R + Copy,
                 {
                     // SAFETY: the arguments come straight from C.
-                    let status = unsafe { plain::<Named, F, $($argument),+>($($value),+) };
+                    let status = unsafe { plain::<Named, F, R, $($argument),+>($($value),+) };
                     trace(Named::NAME, Named::API, status);
                     status
                 }
 
                 /// It has nothing to drop or catch, so a cancel may unwind it at any instruction.
-                unsafe extern "C" fn deferring<Named: Call, const TRACED: bool, F, $($argument: Argument),+>(
+                unsafe extern "C" fn deferring<Named: Call, const TRACED: bool, F, R: Reply, $($argument: Argument),+>(
                     $($value: $argument::C),+
                 ) -> DAT_RETURN
                 where
-                    F: Fn($($argument),+) -> Result<()> + Copy,
+                    F: Fn($($argument),+) -> R + Copy,
                 {
                     // SAFETY: as just said, and the arguments come straight from C.
                     unsafe {
                         let before = daplrs_defer_cancel();
                         let status = match TRACED {
-                            false => plain::<Named, F, $($argument),+>($($value),+),
-                            true => with_trace::<Named, F, $($argument),+>($($value),+),
+                            false => plain::<Named, F, R, $($argument),+>($($value),+),
+                            true => with_trace::<Named, F, R, $($argument),+>($($value),+),
                         };
                         daplrs_restore_cancel(before);
                         status
@@ -94,10 +92,10 @@ macro_rules! entry_points_of {
                 }
 
                 match (Named::PACE, traced) {
-                    (Pace::Quick, false) => plain::<Named, F, $($argument),+>,
-                    (Pace::Quick, true) => with_trace::<Named, F, $($argument),+>,
-                    (_, false) => deferring::<Named, false, F, $($argument),+>,
-                    (_, true) => deferring::<Named, true, F, $($argument),+>,
+                    (Pace::Quick, false) => plain::<Named, F, R, $($argument),+>,
+                    (Pace::Quick, true) => with_trace::<Named, F, R, $($argument),+>,
+                    (_, false) => deferring::<Named, false, F, R, $($argument),+>,
+                    (_, true) => deferring::<Named, true, F, R, $($argument),+>,
                 }
             }
         }
@@ -121,16 +119,44 @@ pub fn guard(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) ->
     status_of(name, api, body)
 }
 
-/// The one place where an error becomes a status.
 #[inline(always)]
-fn status_of(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+fn status_of<R: Reply>(name: &'static str, api: Api, body: impl FnOnce() -> R) -> DAT_RETURN {
     match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => DAT_SUCCESS,
-        // The same number in both APIs, and the usual result of a poll.
-        Ok(Err(error)) if error.status() & !DAT_CLASS_ERROR == DAT_QUEUE_EMPTY => error.status(),
-        Ok(Err(error)) => report(name, api, error),
+        Ok(reply) => reply.status(name, api),
         Err(_) => report(name, api, bug()),
     }
+}
+
+/// What an entry point returns.
+pub trait Reply {
+    fn status(self, name: &'static str, api: Api) -> DAT_RETURN;
+}
+
+impl Reply for Result<()> {
+    /// The one place where an error becomes a status.
+    #[inline(always)]
+    fn status(self, name: &'static str, api: Api) -> DAT_RETURN {
+        match self {
+            Ok(()) => DAT_SUCCESS,
+            // The same number in both APIs, and the usual result of a poll.
+            Err(error) if error.status() & !DAT_CLASS_ERROR == DAT_QUEUE_EMPTY => error.status(),
+            Err(error) => report(name, api, error),
+        }
+    }
+}
+
+/// The data path works its status out on each branch, so that the common one tests nothing twice.
+impl Reply for DAT_RETURN {
+    #[inline(always)]
+    fn status(self, _: &'static str, _: Api) -> DAT_RETURN {
+        self
+    }
+}
+
+/// The status of a branch of the data path.
+#[inline(always)]
+pub fn answer<C: Call>(outcome: Result<()>) -> DAT_RETURN {
+    outcome.status(C::NAME, C::API)
 }
 
 #[cold]

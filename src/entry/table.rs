@@ -88,6 +88,25 @@ macro_rules! pace_of {
     };
 }
 
+/// The data path is told which call it is, for it makes its own status.
+macro_rules! entry_of {
+    ($module:ident::evd_dequeue) => {
+        $module::evd_dequeue::<T, Named>
+    };
+    ($module:ident::ep_post_send) => {
+        $module::ep_post_send::<T, Named>
+    };
+    ($module:ident::ep_post_recv) => {
+        $module::ep_post_recv::<T, Named>
+    };
+    ($module:ident::ep_post_rdma_write) => {
+        $module::ep_post_rdma_write::<T, Named>
+    };
+    ($module:ident::$function:ident) => {
+        $module::$function::<T>
+    };
+}
+
 /// A table with the entry points that both APIs share, the ones listed, and further plain fields.
 macro_rules! table {
     ($table:path, $api:expr, $traced:ident, { $($own:tt)* }, { $($rest:tt)* }) => {
@@ -156,7 +175,7 @@ macro_rules! table {
                     const API: Api = $api;
                     const PACE: Pace = pace_of!($function);
                 }
-                Some(super::shim::EntryPoint::for_c::<Named>($module::$function::<T>, $traced))
+                Some(super::shim::EntryPoint::for_c::<Named>(entry_of!($module::$function), $traced))
             },)*
             $($rest)*
         }

@@ -64,8 +64,11 @@ pub fn evd_post_se<T: Transport>(evd: Raw, event: In<DAT_EVENT>) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn evd_dequeue<T: Transport>(evd: Raw, event: Out<DAT_EVENT>) -> Result<()> {
-    evd::dequeue::<T>(evd, event.unaligned())
+pub fn evd_dequeue<T: Transport, C: super::shim::Call>(
+    evd: Raw,
+    event: Out<DAT_EVENT>,
+) -> DAT_RETURN {
+    evd::dequeue::<T, C>(evd, event.unaligned())
 }
 
 fn create_ep<T: Transport>(

@@ -188,7 +188,15 @@ impl Queue {
             (*wr).num_sge = request.segments.len() as c_int;
             (*wr).opcode = opcode;
             (*wr).send_flags = flags;
-            error_of((self.post_send)(self.raw.0, wr, bad.as_mut_ptr()))
+            let mut post = || (self.post_send)(self.raw.0, wr, bad.as_mut_ptr());
+            error_of(match self.posts_through_kernel {
+                // That `write` would be a cancellation point.
+                true => {
+                    let _no_cancel = NoCancel::begin();
+                    post()
+                }
+                false => post(),
+            })
         }
         .or_else(|refusal| self.unless_ended(refusal))
     }
@@ -240,7 +248,7 @@ impl Owned<ibv_qp> {
     pub(super) fn post_receipt(&self, post_send: PostSend, probe: Probe) -> io::Result<()> {
         // SAFETY: a work request is plain data.
         let mut wr = unsafe { blank::<ibv_send_wr>() };
-        let posting = Marker::Receipt.posting();
+        let (posting, _no_cancel) = (Marker::Receipt.posting(), NoCancel::begin());
         (wr.wr_id, wr.send_flags) = (posting.tag.0, send_flags(posting));
         (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_READ, rdma(probe.source));
         let sink = probe.sink.as_slice();
@@ -248,21 +256,6 @@ impl Owned<ibv_qp> {
         // SAFETY: the request is complete, and the function is the one for this pair.
         check(unsafe { post_send(self.raw(), &mut wr, &mut null_mut()) })
     }
-}
-
-/// Takes the place of a driver's function that enters the kernel by `write`, which would be a
-/// cancellation point.
-///
-/// # Safety
-/// As for `ibv_post_send`, and the driver has that function.
-pub unsafe extern "C" fn post_through_kernel(
-    pair: *mut ibv_qp,
-    request: *mut ibv_send_wr,
-    bad: *mut *mut ibv_send_wr,
-) -> c_int {
-    let _no_cancel = NoCancel::begin();
-    // SAFETY: the caller's promise.
-    unsafe { (*(*pair).context).ops.post_send.unwrap_unchecked()(pair, request, bad) }
 }
 
 impl Device {

@@ -6,7 +6,7 @@ use super::{
     cm::Id,
     link::{Link, Phase},
     owned::{Handle, Owned, Parent, Shortcut, blank, check},
-    post::{PostReceive, PostSend, post_through_kernel},
+    post::{PostReceive, PostSend},
     receipts::Receipts,
     soft_iwarp::{self, ReadOrder},
 };
@@ -30,6 +30,7 @@ const LEAST_LOWERED_DEPTH: u32 = 1024;
 pub struct Queue {
     pub(super) raw: Shortcut<ibv_qp>,
     pub(super) post_send: PostSend,
+    pub(super) posts_through_kernel: bool,
     pub(super) post_receive: PostReceive<ibv_qp>,
     pub(super) pair: Handle<ibv_qp>,
     pub(super) number: u32,
@@ -89,7 +90,6 @@ impl Verbs {
         };
         let (post_send, reordered) = match self.device.is_soft_iwarp() {
             true => (soft_iwarp::post_send as PostSend, plan.requests.posts + 1),
-            false if self.posts_through_kernel => (post_through_kernel as PostSend, 0),
             false => (post_send, 0),
         };
         let spare_requests = match self.device.has_endpoint_windows() {
@@ -132,6 +132,7 @@ impl Verbs {
         Ok(Queue {
             raw: Shortcut(pair.raw()),
             post_send,
+            posts_through_kernel: self.posts_through_kernel,
             post_receive,
             number: pair.qp_num,
             depth: granted.max_send_wr - spare_requests,
