@@ -12,6 +12,7 @@ static const char usage[] =
     "  send      half a round trip of sends\n"
     "  stream    one send of a one-way stream\n"
     "  write     half a round trip of RDMA writes, each awaited with no DAT call\n"
+    "  notify    half a round trip of: an RDMA write, the wait for its completion, and an empty send\n"
     "  dequeue   a dequeue that finds nothing\n"
     "  connect   setting up one of the HELD connections\n"
     "  resident  not a time: the KiB that each holds when idle, after a send each way\n"
@@ -19,13 +20,13 @@ static const char usage[] =
 
 /* One request in this many is signalled, which frees the slots of those before it. */
 #define SIGNAL_EVERY 32
-enum { RECEIVE, REQUEST };
+enum { RECEIVE, REQUEST, AWAITED_WRITE };
 
 static struct buffers buffers;
 static struct region out, in;
 static DAT_RMR_TRIPLET peer_in;
 static DAT_EP_HANDLE endpoint;
-static long requests_posted, requests_done, arrivals;
+static long requests_posted, requests_done, arrivals, writes_awaited;
 
 static void poll_once(void) {
     DAT_EVENT event;
@@ -36,6 +37,8 @@ static void poll_once(void) {
     if (done->status != DAT_DTO_SUCCESS) die("a transfer ended with status %d", done->status);
     if (done->user_cookie.as_64 == RECEIVE)
         arrivals++;
+    else if (done->user_cookie.as_64 == AWAITED_WRITE)
+        writes_awaited--;
     else
         requests_done += SIGNAL_EVERY;
 }
@@ -123,6 +126,24 @@ static double time_writes(long count) {
     return round_trip / 2;
 }
 
+static void notify_step(void) {
+    DAT_DTO_COOKIE awaited = {.as_64 = AWAITED_WRITE}, notice = {.as_64 = REQUEST};
+    if (side == 1) await_receive();
+    CHECK(dat_ep_post_rdma_write(endpoint, 1, &out.local, awaited, &peer_in, DAT_COMPLETION_DEFAULT_FLAG));
+    for (writes_awaited = 1; writes_awaited;) poll_once();
+    post_receive(endpoint);
+    CHECK(dat_ep_post_send(endpoint, 0, NULL, notice, next_request()));
+    if (side == 0) await_receive();
+}
+
+static double time_notices(long count) {
+    post_receive(endpoint);
+    swap(&in.remote, &peer_in, sizeof peer_in);
+    double round_trip = time_steps(notify_step, count);
+    check_received(&buffers, buffers.size);
+    return round_trip / 2;
+}
+
 static double resident_kib(void) {
     char line[128];
     long kib = -1;
@@ -174,6 +195,7 @@ static double measure_connected(const char *work, long count, long held) {
     if (!strcmp(work, "send")) return time_sends(count);
     if (!strcmp(work, "stream")) return time_stream(count);
     if (!strcmp(work, "write")) return time_writes(count);
+    if (!strcmp(work, "notify")) return time_notices(count);
     if (!strcmp(work, "dequeue")) return side == 0 ? time_steps(poll_once, count) : 0;
     if (strcmp(work, "resident")) die("%s", usage);
     double mine = (resident_kib() - kib_before) / held, theirs;
