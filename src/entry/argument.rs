@@ -339,10 +339,14 @@ impl Raw {
         kind: Kind,
         change: impl FnOnce(&mut Ia<T>, usize) -> Result<()>,
     ) -> Result<()> {
-        self.with(kind, |ia, index| {
-            ia.reclaim((kind, index), |ia| change(ia, index))
-        })
-        .map(|stragglers| stragglers.outwait())
+        let mut stragglers = None;
+        let outcome = self.with(kind, |ia, index| {
+            ia.reclaim((kind, index), &mut stragglers, |ia| change(ia, index))
+        });
+        if let Some(stragglers) = stragglers {
+            stragglers.outwait();
+        }
+        outcome
     }
 
     /// As `with`, for a change that cannot fail.

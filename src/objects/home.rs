@@ -208,7 +208,7 @@ impl<T: Transport> Home<T> {
         room.handles = std::mem::take(&mut ia.handles);
         ia.reactor.alarm_now();
         drop(room);
-        Stragglers(ia.transport.stragglers()).outwait();
+        Stragglers(ia.transport.stragglers().unwrap_or_default()).outwait();
         // A CNO's agent runs on the event thread, and may itself close the IA.
         if let Some(thread) = ia.thread.take().filter(|thread| !is_current_thread(thread)) {
             let _ = thread.join();

@@ -18,27 +18,33 @@ use std::{
 pub struct Stragglers(pub(super) Vec<Arc<dyn Straggler>>);
 
 impl Stragglers {
-    #[inline]
+    #[cold]
     pub fn outwait(self) {
         self.0.iter().for_each(|straggler| straggler.outwait());
     }
 }
 
 impl<T: Transport> Ia<T> {
-    /// Makes a `change` that takes an object's memory back. Returns the copies that it called off,
-    /// and earlier ones in that memory.
+    /// Makes a `change` that takes an object's memory back. Leaves in `found` the copies that it
+    /// called off, and earlier ones in that memory.
     #[inline(always)]
     pub fn reclaim(
         &mut self,
         (kind, index): (Kind, usize),
+        found: &mut Option<Stragglers>,
         change: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Stragglers> {
+    ) -> Result<()> {
         let mut unrelated = self.transport.stragglers();
-        unrelated.retain(|straggler| !straggler.overlaps(self.memory_of(kind, index)));
-        change(self)?;
-        let mut ours = self.transport.stragglers();
-        ours.retain(|straggler| !unrelated.iter().any(|other| Arc::ptr_eq(straggler, other)));
-        Ok(Stragglers(ours))
+        if let Some(earlier) = &mut unrelated {
+            earlier.retain(|straggler| !straggler.overlaps(self.memory_of(kind, index)));
+        }
+        let outcome = change(self);
+        if let Some(mut ours) = self.transport.stragglers() {
+            let unrelated = unrelated.unwrap_or_default();
+            ours.retain(|straggler| !unrelated.iter().any(|other| Arc::ptr_eq(straggler, other)));
+            *found = Some(Stragglers(ours));
+        }
+        outcome
     }
 
     fn memory_of(&self, kind: Kind, index: usize) -> Range<u64> {

@@ -22,12 +22,18 @@ use std::{
 const SPARE_SIZE: usize = 4 << 20;
 /// The spare block can stand behind many allocations of this size.
 const SMALL: usize = SPARE_SIZE / 16;
+/// The pages of a freed block of this size stop being resident.
+const RETURNED_FROM: usize = 32 << 10;
 /// dlmalloc's flag for memory that it must keep.
 const KEPT: u32 = 1;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
-static HEAP: Mutex<Heap> = Mutex::new(Dlmalloc::new_with_allocator(Pages));
+static HEAP: Mutex<Heap> = Mutex::new({
+    let mut heap = Dlmalloc::new_with_allocator(Pages);
+    assert!(heap.set_granularity(SPARE_SIZE / 4));
+    heap
+});
 /// Null while it is in use. The first is part of the library, so that it cannot be refused.
 static SPARE: AtomicPtr<u8> = AtomicPtr::new((&raw mut FIRST_SPARE).cast());
 static mut FIRST_SPARE: MaybeUninit<[u128; SPARE_SIZE / 16]> = MaybeUninit::uninit();
@@ -49,6 +55,19 @@ fn map(size: usize) -> io::Result<*mut u8> {
 unsafe fn unmap(start: *mut u8, size: usize) -> bool {
     // SAFETY: the caller's promise.
     unsafe { mm::munmap(start.cast(), size) }.is_ok()
+}
+
+/// # Safety
+/// The block is ours, and what it holds is no longer needed.
+unsafe fn return_pages(block: *mut u8, size: usize) {
+    let page = rustix::param::page_size();
+    let skipped = block.align_offset(page);
+    let (start, size) = (
+        block.wrapping_add(skipped),
+        size.saturating_sub(skipped) / page * page,
+    );
+    // SAFETY: the pages are wholly inside the block.
+    let _ = unsafe { mm::madvise(start.cast(), size, mm::Advice::LinuxDontNeed) };
 }
 
 /// Fails unless the process's limits leave room for `bytes` more, and for the spare block.
@@ -178,7 +197,12 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe {
             match uses_malloc() {
                 true => System.dealloc(block, layout),
-                false => heap().free(block, layout.size(), layout.align()),
+                false => {
+                    if layout.size() >= RETURNED_FROM {
+                        return_pages(block, layout.size());
+                    }
+                    heap().free(block, layout.size(), layout.align())
+                }
             }
         }
     }

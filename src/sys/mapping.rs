@@ -1,6 +1,6 @@
 //! Memory shared with other processes, which has no name and so cannot be left behind.
 
-use super::{Private, without_signal};
+use super::Private;
 use rustix::{
     fs::{self, MemfdFlags, SealFlags},
     mm::{self, Advice, MapFlags, ProtFlags},
@@ -20,8 +20,12 @@ pub fn longest_file() -> usize {
 
 /// A zeroed file of `size` bytes that nobody can shrink under a mapping.
 pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
+    // The kernel would refuse it with a signal that ends the process.
+    if size > longest_file() {
+        return Err(rustix::io::Errno::FBIG.into());
+    }
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    without_signal(libc::SIGXFSZ, || fs::ftruncate(&file, size as u64))?;
+    fs::ftruncate(&file, size as u64)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(Private::new(file))
 }
@@ -54,16 +58,20 @@ impl Mapping {
         }
         let (all, read) = (*sizes.end(), ProtFlags::READ);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let mapping = Self::own(
-            unsafe { mm::mmap_anonymous(null_mut(), all, read, MapFlags::PRIVATE)? },
-            all,
-        )?;
-        let (start, flags) = (mapping.start().cast(), MapFlags::SHARED | MapFlags::FIXED);
+        let start = unsafe { mm::mmap(null_mut(), all, read, MapFlags::SHARED, file, 0) };
+        let mapping = Self::own(start?, all)?;
+        let used = size.next_multiple_of(rustix::param::page_size());
         let access = mm::MprotectFlags::READ | mm::MprotectFlags::WRITE;
         // SAFETY: the ranges are inside the mapping just made.
         unsafe {
-            mm::mmap(start, size, read, flags, file, 0)?;
-            mm::mprotect(start, writable.min(size), access)?;
+            mm::mprotect(mapping.start().cast(), writable.min(size), access)?;
+            if used < all {
+                let (rest, flags) = (
+                    mapping.start().add(used),
+                    MapFlags::PRIVATE | MapFlags::FIXED,
+                );
+                mm::mmap_anonymous(rest.cast(), all - used, read, flags)?;
+            }
         }
         Ok(mapping.kept_from_children())
     }

@@ -104,9 +104,9 @@ pub trait Transport: Sized + Send + 'static {
     /// Only stragglers touch the memory after this returns. Where a region has a `Registration`,
     /// that can fail, and so is ended first.
     fn deregister(&mut self, region: Self::Region);
-    /// The copies that have been called off, and may not have ended.
-    fn stragglers(&mut self) -> Vec<Arc<dyn Straggler>> {
-        Vec::new()
+    /// The copies that have been called off, and may not have ended. It is usually `None`.
+    fn stragglers(&mut self) -> Option<Vec<Arc<dyn Straggler>>> {
+        None
     }
 
     fn create_window(&mut self, zone: &Self::Zone, for_endpoint: bool) -> Result<Self::Window>;

@@ -240,13 +240,8 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn stragglers(&mut self) -> Vec<Arc<dyn Straggler>> {
-        if self.overstays.is_empty() {
-            return Vec::new();
-        }
-        std::hint::cold_path();
-        self.overstays.retain(|overstay| !overstay.has_ended());
-        self.overstays.iter().map(|it| it.clone() as _).collect()
+    fn stragglers(&mut self) -> Option<Vec<Arc<dyn Straggler>>> {
+        (!self.overstays.is_empty()).then(|| self.remaining_overstays())
     }
 
     fn create_window(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Window> {

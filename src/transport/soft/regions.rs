@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     abi::*,
-    transport::{Extent, Posting},
+    transport::{Extent, Posting, Straggler},
 };
 use std::sync::{
     Arc,
@@ -100,6 +100,13 @@ impl Soft {
         if !self.lenders.is_empty() {
             self.recall_loans(key);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn remaining_overstays(&mut self) -> Vec<Arc<dyn Straggler>> {
+        self.overstays.retain(|overstay| !overstay.has_ended());
+        self.overstays.iter().map(|it| it.clone() as _).collect()
     }
 
     /// A transfer that is still to be copied from the key's memory breaks its connection.
