@@ -10,25 +10,20 @@ prepare() {
     make -s PROFILE=release STAGE="$(counted_stage)" INSTRUCTIONS_BUILD="$BUILD/instructions" instructions-programs
 }
 
-# count API ADAPTER: keeps the result in $SCRATCH/API-ADAPTER.
+# count API [write]: keeps the result in $SCRATCH/count.
 count() {
-    LD_LIBRARY_PATH=$(counted_stage)/lib bench/instructions "$BUILD/instructions/$1" "$2" | tee "$SCRATCH/$1-$2"
-    [ -s "$SCRATCH/$1-$2" ]
+    LD_LIBRARY_PATH=$(counted_stage)/lib bench/instructions "$BUILD/instructions/$1" roce "${@:2}" | tee "$SCRATCH/count"
+    [ -s "$SCRATCH/count" ]
 }
 
-instructions() { cut -d ' ' -f 1 "$SCRATCH/$1"; }
-adds_no_calls() { count "$@" && grep -q ', 0 system calls, 0 allocations$' "$SCRATCH/$1-$2"; }
-
-at_most() {
-    echo "$1 instructions, and the limit is $2"
-    [ "$1" -le "$2" ]
+# stays_at INSTRUCTIONS API [write]: at most 2% more, with no system call and no allocation.
+stays_at() {
+    count "${@:2}" && grep -q ', 0 system calls, 0 allocations$' "$SCRATCH/count" &&
+        [ "$(cut -d ' ' -f 1 "$SCRATCH/count")" -le $(($1 * 102 / 100)) ]
 }
 
 guest() {
-    local reference=929 ours
-    check "DAT 2.0 adds no system call and no allocation to a message" adds_no_calls dat2 roce
-    check "DAT 1.2 adds no system call and no allocation to a message" adds_no_calls dat1 roce
-    ours=$(instructions dat2-roce)
-    check "DAT 2.0 adds fewer instructions than the reference's $reference" at_most "$ours" $((reference - 1))
-    check "DAT 1.2 is within 25% of DAT 2.0" at_most "$(instructions dat1-roce)" $((${ours:-0} * 125 / 100))
+    check "DAT 2.0 adds 587 instructions to a send" stays_at 587 dat2
+    check "DAT 1.2 adds 631 instructions to a send" stays_at 631 dat1
+    check "DAT 2.0 adds 261 instructions to Intel MPI's write" stays_at 261 dat2 write
 }

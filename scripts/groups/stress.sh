@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Last-byte watching, the model-based test, open and close cycles, and 256 clients at once.
+# Last-byte watching, the model-based test, open and close cycles, 256 clients at once, and each MPI's style.
 
 stress() { "$BUILD/stress" --timeout 600 "$@"; }
 
@@ -13,6 +13,7 @@ host() {
         suite "$adapter: 200,000 steps of the model" stress "$adapter" model/ --count 200000
         suite "$adapter: 10,000 cycles" stress "$adapter" cycles/ --count 10000
         suite "$adapter: 256 clients" stress "$adapter" crowd/
+        suite "$adapter: 5,000 round trips in each MPI's style" stress "$adapter" mpi_styles/ --count 5000
     done
     suite "shm with cross-process copy forbidden" "$BUILD/forbid-copy" "$BUILD/stress" shm 'last_byte/|model/' --count 100000
 }
@@ -25,4 +26,6 @@ guest() {
     suite "iwarp: 10,000 steps of the model" stress iwarp model/ --count 10000
     suite "roce: 500 cycles" stress roce cycles/ --count 500
     suite "roce: 256 clients" stress roce crowd/ --patience 60
+    suite "roce: 300 round trips in each MPI's style" stress roce mpi_styles/ --count 300
+    suite "iwarp: 300 round trips in each MPI's style" stress iwarp mpi_styles/ --count 300
 }

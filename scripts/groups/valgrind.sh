@@ -3,6 +3,8 @@
 
 # Valgrind's search for leaks does not finish in a child that was forked with an adapter open.
 forking='host_process/(a_child_never|a_living_child)'
+# It knows no userfaultfd, shares the process's limits, and runs one thread at a time.
+impossible='freed_memory/a_writer|limits/|threads/one_threads'
 
 # memcheck LEAK-CHECK ADAPTER PATTERN
 memcheck() {
@@ -12,7 +14,7 @@ memcheck() {
 }
 
 under_valgrind() {
-    suite "$1" memcheck full "$1" "^($("$BUILD/conformance" --list | grep -v -E "$forking" | paste -s -d '|'))\$"
+    suite "$1" memcheck full "$1" "^($("$BUILD/conformance" --list | grep -v -E "$forking|$impossible" | paste -s -d '|'))\$"
     suite "$1, forking, for errors only" memcheck no "$1" "$forking"
 }
 
