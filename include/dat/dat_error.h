@@ -13,7 +13,7 @@
 #define DAT_SUBTYPE_MASK 0x0000FFFF
 
 /* What went wrong. */
-typedef enum dat_return_type {
+__extension__ typedef enum dat_return_type {
     DAT_SUCCESS = 0x00000000,
     DAT_ABORT = 0x00010000,
     DAT_CONN_QUAL_IN_USE = 0x00020000,

@@ -169,6 +169,10 @@ fn tidy(c: &str) -> String {
         )
         .replace("void *ah;", "struct ibv_ah *ah;")
         .replace('`', "");
+    // ISO C keeps enumerators within `int`.
+    let c = replace(&c, r"typedef enum \w+ \{[^}]*0xFFFF0000", |found| {
+        format!("__extension__ {}", &found[0])
+    });
     let c = replace(&c, r"/\*\n (.*)\n \*/", |found| {
         format!("/* {} */", &found[1])
     });
