@@ -98,11 +98,12 @@ impl ShmLink {
         let mut link = Self {
             writer: Writer::new(channel.ours().salt.load(Acquire)),
             reader: Reader::new(channel.theirs().salt.load(Acquire)),
-            channel,
             peer: Peer {
                 process,
                 socket: Arc::new(socket),
+                channel: channel.clone(),
             },
+            channel,
             peer_board,
             reaches_peer: false,
             sent: 0,
@@ -451,7 +452,6 @@ impl ShmLink {
         Some(Overstay {
             visit: self.channel.theirs().visit.evict(key)?,
             peer: self.peer.clone(),
-            channel: self.channel.clone(),
         })
     }
 

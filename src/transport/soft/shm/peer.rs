@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 use std::{
     ops::Range,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Acquire},
     time::{Duration, Instant},
 };
 
@@ -17,20 +17,24 @@ const WARN_AFTER: Duration = Duration::from_secs(10);
 pub struct Peer {
     pub process: Process,
     pub socket: Arc<Private<Socket>>,
+    pub channel: Channel,
 }
 
 impl Peer {
-    /// It closes or shuts the socket only by dying, or between two copies.
-    fn has_hung_up(&self) -> bool {
+    /// Whether it is certainly in no copy that has been called off.
+    fn is_harmless(&self) -> bool {
         let mut socket = [PollFd::new(&*self.socket, PollFlags::RDHUP)];
-        poll(&mut socket, Some(&Timespec::default())) == Ok(1)
+        // After a farewell it has shut the socket itself, and goes on receiving.
+        let has_died = poll(&mut socket, Some(&Timespec::default())) == Ok(1)
+            && self.channel.theirs().farewell.load(Acquire) == 0;
+        has_died || self.process.is_halted()
     }
 
     /// Returns once a copy that has been called off can touch nothing more.
     #[cold]
     pub fn outwait(&self, is_busy: impl Fn() -> bool) {
         let start = Instant::now();
-        while is_busy() && !self.has_hung_up() && !self.process.is_halted() {
+        while is_busy() && !self.is_harmless() {
             if start.elapsed() > WARN_AFTER {
                 log::warn!(
                     "waiting for process {} to finish a copy of our memory; see what holds up its pages",
@@ -46,17 +50,16 @@ impl Peer {
 /// A visit that outlasted its eviction.
 pub struct Overstay {
     pub(super) peer: Peer,
-    pub(super) channel: Channel,
     pub(super) visit: Evicted,
 }
 
 impl Overstay {
     fn is_busy(&self) -> bool {
-        self.channel.theirs().visit.is_still(&self.visit)
+        self.peer.channel.theirs().visit.is_still(&self.visit)
     }
 
     pub fn has_ended(&self) -> bool {
-        !self.is_busy() || self.peer.has_hung_up()
+        !self.is_busy() || self.peer.is_harmless()
     }
 }
 
