@@ -8,7 +8,6 @@ use dlmalloc::Dlmalloc;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    cell::UnsafeCell,
     ffi::CStr,
     io,
     mem::MaybeUninit,
@@ -81,9 +80,15 @@ pub fn ensure_room(bytes: usize) -> io::Result<()> {
 
 #[cold]
 fn look_for_room(bytes: usize) -> io::Result<()> {
-    let _alone = heap();
     if SPARE.load(Relaxed).is_null() {
-        SPARE.store(map(SPARE_SIZE)?, Relaxed);
+        let spare = map(SPARE_SIZE)?;
+        if SPARE
+            .compare_exchange(null_mut(), spare, Relaxed, Relaxed)
+            .is_err()
+        {
+            // SAFETY: it has just been mapped, and another thread's has taken its place.
+            unsafe { unmap(spare, SPARE_SIZE) };
+        }
     }
     if bytes > SMALL {
         // SAFETY: it has just been mapped.
@@ -131,37 +136,28 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 }
 
-/// The heap's lock, from before a fork until after it.
-struct Forking(UnsafeCell<Option<MutexGuard<'static, Heap>>>);
-
-// SAFETY: only the thread that holds the lock touches it.
-unsafe impl Sync for Forking {}
-
-static FORKING: Forking = Forking(UnsafeCell::new(None));
-
-extern "C" fn before_fork() {
-    let lock = heap();
-    // SAFETY: this thread holds the lock.
-    unsafe { *FORKING.0.get() = Some(lock) };
-}
-
-extern "C" fn after_fork() {
-    // SAFETY: this thread holds the lock, until the guard has been taken out.
-    drop(unsafe { (*FORKING.0.get()).take() });
-}
-
 const UNDECIDED: u8 = 0;
 const OURS: u8 = 1;
-const MALLOC: u8 = 2;
-static CHOICE: AtomicU8 = AtomicU8::new(UNDECIDED);
-
 /// Tools such as Valgrind see only `malloc`.
+const MALLOC: u8 = 2;
+/// We were forked while another thread was in the heap. Blocks come from `malloc`, and as they
+/// cannot be told from older ones, none is freed.
+const ORPHANED: u8 = 3;
+static SOURCE: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+/// Locking the heap across a fork could deadlock with a `free` that holds its own lock and calls DAT.
+extern "C" fn in_child() {
+    if HEAP.try_lock().is_err() {
+        SOURCE.store(ORPHANED, Relaxed);
+    }
+}
+
 #[inline]
-fn uses_malloc() -> bool {
-    if CHOICE.load(Relaxed) == UNDECIDED {
+fn source() -> u8 {
+    if SOURCE.load(Relaxed) == UNDECIDED {
         choose();
     }
-    CHOICE.load(Relaxed) == MALLOC
+    SOURCE.load(Relaxed)
 }
 
 #[cold]
@@ -172,22 +168,22 @@ fn choose() {
         !value.is_null() && CStr::from_ptr(value) == c"1"
     };
     let choice = if wants_malloc { MALLOC } else { OURS };
-    if CHOICE.compare_exchange(UNDECIDED, choice, Relaxed, Relaxed) == Ok(UNDECIDED) {
-        // SAFETY: the handlers only take and release the lock, and the library is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
+    if SOURCE.compare_exchange(UNDECIDED, choice, Relaxed, Relaxed) == Ok(UNDECIDED) {
+        // SAFETY: the handler only looks at the lock, and the library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
 }
 
 struct Allocator;
 
-// SAFETY: the choice never changes, and each call is passed on with the caller's promises.
+// SAFETY: a block is freed only to the source that it came from, with the caller's promises.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: see above.
         unsafe {
-            match uses_malloc() {
-                true => System.alloc(layout),
-                false => heap().malloc(layout.size(), layout.align()),
+            match source() {
+                OURS => heap().malloc(layout.size(), layout.align()),
+                _ => System.alloc(layout),
             }
         }
     }
@@ -195,9 +191,10 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: see above.
         unsafe {
-            match uses_malloc() {
-                true => System.dealloc(block, layout),
-                false => {
+            match source() {
+                MALLOC => System.dealloc(block, layout),
+                ORPHANED => {}
+                _ => {
                     if layout.size() >= RETURNED_FROM {
                         return_pages(block, layout.size());
                     }
@@ -205,5 +202,27 @@ unsafe impl GlobalAlloc for Allocator {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_child_that_was_forked_in_the_middle_of_an_allocation_can_allocate() {
+        let (older, mut status) = (vec![1_u8; 100], -1);
+        let held = super::heap();
+        // SAFETY: the child only allocates and exits, and the status is one `int`.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(20);
+                let newer = std::hint::black_box(older.repeat(2));
+                drop(older);
+                libc::_exit((newer != [1; 200]).into());
+            }
+            drop(held);
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
     }
 }
