@@ -136,7 +136,10 @@ impl Handles {
         handle
             .generation
             .store(handle.generation().wrapping_add(1), Relaxed);
-        self.freed.push_back(handle);
+        // A free must work with no memory left. The slot is then never used again.
+        if self.freed.try_reserve(1).is_ok() {
+            self.freed.push_back(handle);
+        }
     }
 
     /// The index of `handle`'s object, if it is a live one of this kind and home.

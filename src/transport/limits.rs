@@ -68,6 +68,6 @@ pub struct Depth {
 impl Depth {
     /// More bytes than all the records of such a queue take.
     pub fn memory(self) -> usize {
-        self.posts as usize * (256 + 32 * self.segments as usize)
+        self.posts as usize * (512 + 32 * self.segments as usize)
     }
 }

@@ -344,6 +344,8 @@ impl Transport for Soft {
             ),
             None => Receives::new(scope.zone, plan.receives),
         };
+        let completions = Outbound::most_pending(plan.requests) + plan.receives.posts as usize;
+        self.common.completions.reserve(completions);
         self.polling.reserve(self.queues.len() + 1);
         self.lenders.reserve(self.queues.len() + 1);
         self.midway.reserve(self.queues.len() + 1);

@@ -1,6 +1,6 @@
 //! Ownership of rdma-core's objects: each keeps alive what it was made from.
 
-use crate::sys::Private;
+use crate::sys::{NoCancel, Private};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use std::{
     ffi::c_int,
@@ -93,6 +93,7 @@ impl<T> Deref for Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
+        let _no_cancel = NoCancel::begin();
         self.descriptors.clear();
         // SAFETY: the object is ours alone, its children are gone, and every event is
         // acknowledged as soon as it is read.

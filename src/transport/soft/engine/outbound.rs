@@ -93,7 +93,7 @@ impl Outbound {
             may_send: false,
             read_depth: 0,
             has_sent: false,
-            requests: Fifo::new(depth.posts as usize + 1),
+            requests: Fifo::new(Self::most_pending(depth)),
             segments: Fifo::new(segments),
             segments_retired: 0,
             sent: 0,
@@ -105,6 +105,11 @@ impl Outbound {
             responses: Responses::new(),
             loans: Loans::new(depth.posts as usize + usize::from(READ_DEPTH)),
         }
+    }
+
+    /// Our own requests count too: one for each write and send that follow each other, and a last.
+    pub fn most_pending(depth: Depth) -> usize {
+        depth.posts as usize * 3 / 2 + 2
     }
 
     #[inline]
