@@ -20,6 +20,7 @@ mod receipts;
 mod shared;
 mod soft_iwarp;
 mod tuning;
+mod windows;
 
 use super::*;
 use crate::host;
@@ -28,7 +29,7 @@ use cm::{Channel, Id, Token};
 use completions::Harvest;
 use device::{Device, opening_failed};
 use link::{Link, Role};
-use memory::{Region, Window, Zone};
+use memory::{Region, Zone};
 use owned::Handle;
 use passive::{Incoming, Listener};
 use queue::Queue;
@@ -36,6 +37,7 @@ use shared::SharedQueue;
 use slab::Slab;
 use std::collections::{BTreeMap, VecDeque};
 use tuning::Tuning;
+use windows::Window;
 
 // The control descriptors.
 const CONNECTIONS: u64 = 0;
