@@ -58,6 +58,8 @@ guest() {
         "$reference $(definition theirs libdaplofa.so.2 'rdma0 0')" "$RDMA_ADDR" "^(dtest|dtestx)\$|$transfers"
     both_directions "tcp with the reference on siw" "$(definition ours libdaplrs.so.2 'iwarp0 0 tcp')" \
         "$reference $(definition theirs libdaplofa.so.2 'iwarp0 0')" "$IWARP_ADDR" "$transfers"
+    both_directions "iwarp with the reference on siw" "$(definition ours libdaplrs.so.2 'iwarp0 0')" \
+        "$reference $(definition theirs libdaplofa.so.2 'iwarp0 0')" "$IWARP_ADDR" '^(dtest|dapltest-write)$'
     suite "our roce under Debian's registry" under_debians_registry 'rdma0 0' "$RDMA_ADDR" '^(dtestx|dapltest-send)$'
     suite "Debian's provider under our registry" scripts/lab/stock-suite ref-cma "$RDMA_ADDR" '^(dtestx|dapltest-send)$'
     check "that provider really is Debian's" loads_debians_provider
