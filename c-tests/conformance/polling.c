@@ -206,3 +206,35 @@ TEST(the_library_learns_that_a_program_watches_memory_after_polling) {
     part(peer);
     CHECK(lines_logged("waited for the standby check") < ROUNDS / 10);
 }
+
+static void connect_twice(struct peer parent) {
+    struct node *node = open_node();
+    struct destination to;
+    hear(parent, &to, sizeof to);
+    OK(dial(end = new_end(node), to));
+    expect_connection(end, DAT_CONNECTION_EVENT_ESTABLISHED);
+    usleep(QUIET);
+    OK(dial(new_end(node), to));
+    meet(parent);
+    meet(parent);
+}
+
+/* Open MPI makes its two connections to a peer one after the other. */
+TEST(a_connection_is_established_before_its_peers_next_request_arrives) {
+    setenv("DAPL_STANDBY_CHECK_MS", HOUR, true);
+    struct peer peer = start_peer(connect_twice);
+    end = new_bare_end(open_node());
+    end->connection = new_evd(end->node, 8, DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG);
+    OK(create_endpoint(end, NULL));
+    tell(peer, &new_listener_on(end->node, end->connection, DAT_PSP_CONSUMER_FLAG)->at, sizeof(struct destination));
+    DAT_CR_HANDLE request = expect_request(end->connection).cr_handle;
+    stop_peer(peer);
+    OK(dat_cr_accept(request, end->ep, 0, NULL));
+    poll_for_a_while(end->receives);
+    kill(peer.pid, SIGCONT);
+    meet(peer);
+    usleep(QUIET);
+    expect_connection(end, DAT_CONNECTION_EVENT_ESTABLISHED);
+    expect_request(end->connection);
+    part(peer);
+}

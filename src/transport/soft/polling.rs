@@ -307,9 +307,8 @@ impl Soft {
         self.answer_bell();
     }
 
-    /// Takes in what has arrived on every connection, before one's close is reported. On a real
-    /// device what a peer did before it closed one is seen first, and dtestcm and dapltest count
-    /// on that.
+    /// Takes in what has arrived on every connection, before a close or a request is reported. On a
+    /// real device what the peer did before that is seen first, and dtestcm and dapltest count on it.
     #[cold]
     pub(super) fn catch_up(&mut self) {
         for ring in self.polling.watched.clone() {

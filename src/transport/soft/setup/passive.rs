@@ -224,6 +224,7 @@ impl Soft {
                     arrival.peer.set_ip(address);
                 }
                 take_scratch(&mut request.private_data);
+                self.catch_up();
                 self.notices.push_back(Notice::Request {
                     listener: self.listeners[arrival.listener].owner,
                     peer: arrival.peer,
