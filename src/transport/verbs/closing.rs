@@ -21,6 +21,8 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 const IWARP_FLUSH_PATIENCE: Duration = Duration::from_millis(20);
 /// A flush takes microseconds, so the wait for it starts by yielding.
 const FLUSH_YIELDS: Duration = Duration::from_micros(200);
+/// Soft-RoCE's worker needs a core for this long. A yield does not always give it ours.
+const LAST_ACKNOWLEDGEMENT: Duration = Duration::from_millis(1);
 
 impl Verbs {
     pub(super) fn finish_link(&mut self, queue: &Queue, last_request: Option<LastRequest>) {
@@ -108,7 +110,7 @@ impl Verbs {
         let phase = self.enter(number, Phase::Ended { carried_data });
         if matches!(phase, Some(Phase::Connected)) && self.device.is_soft_roce() {
             // Its worker acknowledges a message after it has woken us, and never once we have halted.
-            std::thread::yield_now();
+            std::thread::sleep(LAST_ACKNOWLEDGEMENT);
         }
         let halted = self.sending(|| queue.pair.halt()).is_ok() && !self.gone;
         self.hang_up(number, matches!(phase, Some(Phase::Offered { .. })));
