@@ -1,6 +1,6 @@
 # The tests, the linters and the demonstration. docs/testing.md describes them.
 
-.PHONY: test lint demo demo-mpi c-tests
+.PHONY: test check lint demo demo-mpi c-tests
 
 TEST_BUILD := $(TARGET)/tests
 TEST_CFLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread -Iinclude
@@ -55,6 +55,15 @@ test:
 	@$(MAKE) --no-print-directory c-tests
 	@$(MAKE) -s $(TEST_BUILD)/mpi-c $(TEST_BUILD)/mpi-fortran
 	@STAGE="$(STAGE)" BUILD="$(abspath $(TEST_BUILD))" PROFILE=$(PROFILE) scripts/test $(ONLY)
+
+# The quick loop, on a build of its own with debug assertions.
+CHECK_BUILD := $(abspath $(TARGET)/check)
+CHECK_ENV := STAGE="$(CHECK_BUILD)/stage" PROFILE=quick
+
+check: lint
+	@$(MAKE) -s $(CHECK_ENV) stage
+	@$(MAKE) -s -j2 $(CHECK_ENV) TEST_BUILD="$(CHECK_BUILD)" "$(CHECK_BUILD)/conformance"
+	@$(CHECK_ENV) BUILD="$(CHECK_BUILD)" scripts/test --quick
 
 # The C and Fortran sources are checked as they compile, with warnings as errors.
 lint:

@@ -7,6 +7,12 @@ both_versions() {
     suite "$1 between DAT 1.2 and 2.0" "$BUILD/versions" "$1"
 }
 
+quick() {
+    suite tcp "$BUILD/conformance" tcp &
+    suite shm "$BUILD/conformance" shm
+    wait
+}
+
 host() {
     local adapter
     for adapter in tcp shm; do

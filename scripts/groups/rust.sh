@@ -15,8 +15,12 @@ prepare() {
     cargo_test --quiet --no-run && loom_test --quiet --no-run
 }
 
-host() {
+quick() {
     unset DAT_OVERRIDE DAPL_INTERFACE LD_LIBRARY_PATH
     suite "cargo test" counted cargo_test --offline
+}
+
+host() {
+    quick
     suite "loom" counted loom_test --offline
 }
