@@ -10,6 +10,7 @@ pub mod messages;
 pub mod objects;
 pub mod registry;
 pub mod settings;
+mod status_names;
 pub mod sync;
 pub mod sys;
 pub mod transport;

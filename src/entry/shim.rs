@@ -5,7 +5,8 @@ use crate::{
     abi::*,
     adapter::Api,
     error::{Error, Result},
-    objects, registry,
+    objects,
+    status_names::status_names,
     sys::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel},
 };
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -194,7 +195,7 @@ fn report(name: &str, api: Api, error: Error) -> DAT_RETURN {
 }
 
 fn describe(api: Api, status: DAT_RETURN) -> String {
-    let (kind, subtype) = registry::status_names(api, status);
+    let (kind, subtype) = status_names(api, status);
     let names = [kind, subtype].map(|name| name.unwrap_or_default().to_string_lossy());
     names.join(" ").trim_end().to_owned()
 }

@@ -3,8 +3,8 @@
 use super::{
     Event, Ia, Operation, Transfer,
     counters::count_transfer,
-    ledger::Post,
     state::{Input, State},
+    work_queue::Post,
 };
 use crate::{
     abi::*,

@@ -3,8 +3,8 @@
 use super::{
     Attributes, Event, Handle, Ia, Kind,
     ia::{ensure_memory, ensure_room},
-    ledger::Ledger,
     state::{Input, State},
+    work_queue::Ledger,
 };
 use crate::{
     abi::*,

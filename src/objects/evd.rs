@@ -2,8 +2,8 @@
 
 use super::{
     Event, Handle, Home, Ia, Kind,
+    dequeue::Shortcuts,
     ia::{ensure_memory, ensure_room},
-    shortcut::Shortcuts,
     wait::Waiter,
 };
 use crate::{

@@ -1,8 +1,8 @@
 //! An open interface adapter, and its protection zones.
 
 use super::{
-    Agent, Event, Handle, Home, Kind, cno::Cno, ep::Ep, evd::Evd, handle::Handles, lmr::Lmr,
-    request::Request, rmr::Rmr, service_point::ServicePoint, srq::Srq,
+    Agent, Event, Handle, Home, Kind, cno::Cno, cr::Request, ep::Ep, evd::Evd, handle::Handles,
+    lmr::Lmr, rmr::Rmr, service_point::ServicePoint, srq::Srq,
 };
 use crate::{
     abi::*,

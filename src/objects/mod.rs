@@ -10,40 +10,40 @@ mod cno;
 mod completion;
 mod connection;
 mod counters;
+mod cr;
+mod dequeue;
 mod ep;
 mod evd;
 mod event;
 mod event_thread;
 mod failure;
 mod handle;
-mod home;
 mod ia;
-mod ledger;
+mod ia_cell;
 mod lmr;
 mod post;
 mod reclaim;
-mod request;
 mod rmr;
 mod service_point;
-mod shortcut;
 mod srq;
 mod state;
 mod wait;
+mod work_queue;
 
 pub use attributes::Attributes;
 pub use cno::{Agent, Proxy};
 pub use connection::Dial;
 pub use counters::counter_name;
+pub use dequeue::Found;
 pub use ep::Setup;
 pub use event::{Event, Operation, Transfer};
 pub use handle::{Handle, Kind, Slot};
-pub use home::{
+pub use ia::Ia;
+pub use ia_cell::{
     Home, Room, Visit, announce_exit, fail_poisoned_homes, poison_held_homes, seal_homes,
 };
-pub use ia::Ia;
 pub use lmr::Origin;
 pub use post::Order;
 pub use rmr::Bind;
 pub use service_point::Service;
-pub use shortcut::Found;
 pub use wait::{wait_for_event, wait_for_trigger};

@@ -1,6 +1,6 @@
 //! Posting to an endpoint. The common case passes one test; the rest take the careful path.
 
-use super::{Ia, Operation, counters::count_transfer, ledger::Post, state::State};
+use super::{Ia, Operation, counters::count_transfer, state::State, work_queue::Post};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},

@@ -1,6 +1,6 @@
 //! Remote memory regions: windows onto an LMR, with keys of their own.
 
-use super::{Event, Handle, Ia, Kind, Operation, ia::ensure_room, ledger::Post};
+use super::{Event, Handle, Ia, Kind, Operation, ia::ensure_room, work_queue::Post};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},

@@ -3,8 +3,8 @@
 use super::{
     Event, Handle, Ia, Kind, Operation, Order,
     ia::{ensure_memory, ensure_room},
-    ledger::Post,
     post::{check_segment_count, queue_full},
+    work_queue::Post,
 };
 use crate::{
     abi::*,

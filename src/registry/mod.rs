@@ -10,14 +10,12 @@ mod intel_mpi;
 mod legacy;
 mod library;
 mod open;
-mod status_names;
 
 pub use catalog::{Catalog, Problem, catalog, find};
 pub use conf::Version;
 pub use entry::{Entry, Origin, Server};
 pub use exports::v2::*;
 pub use intel_mpi::{ADAPTER_VARIABLES, intel_mpi_candidates};
-pub use status_names::status_names;
 
 use crate::abi::{DAT_CLASS_ERROR, DAT_RETURN, DAT_RETURN_SUBTYPE, DAT_RETURN_TYPE};
 

@@ -3,12 +3,12 @@
 //! Files here and in `transport/soft/shm` that reach atomics through `primitives` are also
 //! compiled against `loom` by `tests/loom`.
 
-mod gate;
-mod roster;
+mod append_list;
+mod ia_lock;
 mod signal;
 
-pub use gate::{Gate, Guard};
-pub use roster::Roster;
+pub use append_list::Roster;
+pub use ia_lock::{Gate, Guard};
 pub use signal::Signal;
 
 pub mod primitives {

@@ -5,7 +5,7 @@
 //! and `next_notice`, which `objects` empties before it leaves the gate. Things are destroyed
 //! before what they were made from, and before the transport is dropped.
 
-mod connection;
+mod cm;
 mod limits;
 mod memory;
 pub mod soft;
@@ -13,7 +13,7 @@ pub mod soft;
 pub mod verbs;
 mod work;
 
-pub use connection::{Ending, Notice, REJECT_PREFIX, take_scratch, with_scratch};
+pub use cm::{Ending, Notice, REJECT_PREFIX, take_scratch, with_scratch};
 pub use limits::{Depth, Description, Limits, MAX_SEGMENTS};
 pub use memory::{Registration, Straggler};
 pub use work::*;

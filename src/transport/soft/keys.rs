@@ -318,7 +318,7 @@ impl Memory<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transport::soft::board::Board;
+    use crate::transport::soft::shared_segment::Board;
 
     const SCOPE: Scope = Scope {
         zone: 1,

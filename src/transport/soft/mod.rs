@@ -2,17 +2,17 @@
 //!
 //! `docs/transports.md` has the semantics, the formats and the trust model.
 
-mod board;
+mod cm;
 mod engine;
 mod habit;
 mod keys;
 mod limits;
 mod link;
+mod memory;
 mod message;
 mod polling;
-mod queue;
-mod regions;
-mod setup;
+mod qp;
+mod shared_segment;
 mod shm;
 mod span;
 mod standby;
@@ -30,10 +30,10 @@ use crate::{
     host,
     sys::{self, Epoll, Private},
 };
-use board::Board;
 use engine::{Common, Outbound, Progress, Receives, SharedReceives};
 use keys::{Issuer, Scope};
-use queue::{Phase, Queue};
+use qp::{Phase, Queue};
+use shared_segment::Board;
 use slab::Slab;
 use std::{
     collections::{HashMap, VecDeque},
@@ -105,11 +105,11 @@ pub struct Soft {
     traffic: u64,
     /// The connections that are `Midway::Listed`.
     midway: Vec<usize>,
-    listeners: Slab<setup::Listener>,
-    arrivals: Slab<setup::Arrival>,
+    listeners: Slab<cm::Listener>,
+    arrivals: Slab<cm::Arrival>,
     lingering: Slab<tcp::Lingering>,
     timers: timers::Timers,
-    notices: VecDeque<Notice<Box<setup::Incoming>>>,
+    notices: VecDeque<Notice<Box<cm::Incoming>>>,
 }
 
 impl Soft {
@@ -196,14 +196,14 @@ impl Transport for Soft {
     const COMMON_POLL: Option<()> = Some(());
 
     type Zone = u32;
-    type Region = regions::Region;
-    type Window = regions::Window;
+    type Region = memory::Region;
+    type Window = memory::Window;
     /// A poll serves every connection, whichever EVD it is for.
     type Completions = ();
     type SharedQueue = usize;
     type Queue = usize;
     type Listener = usize;
-    type Incoming = Box<setup::Incoming>;
+    type Incoming = Box<cm::Incoming>;
 
     fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<(Self, Description)> {
         let address = host::software_address(adapter.device.as_deref())?;
@@ -245,7 +245,7 @@ impl Transport for Soft {
     }
 
     fn create_window(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Window> {
-        Ok(regions::Window {
+        Ok(memory::Window {
             for_endpoint,
             key: 0,
         })

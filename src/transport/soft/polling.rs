@@ -4,7 +4,7 @@ use super::{
     Soft,
     link::Link,
     message::{Halt, Received},
-    queue::Queue,
+    qp::Queue,
     shm::{Attention, BELL_BITS},
     standby::{CANNOT_WATCH, Midway},
 };

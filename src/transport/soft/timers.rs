@@ -4,7 +4,7 @@ use super::{
     Soft,
     link::Link,
     message::{Halt, NOWHERE},
-    queue::Phase,
+    qp::Phase,
     tcp::SILENT_PEER,
 };
 use crate::transport::{Ending, Work};

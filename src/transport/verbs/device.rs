@@ -3,9 +3,9 @@
 //! librdmacm's context is shared by the whole process, async events included, so it is not used.
 
 use super::{
-    cm::Id,
+    cm::rdma::id::Id,
     owned::{Handle, Owned, blank, check},
-    queue::SPARE_REQUESTS,
+    qp::SPARE_REQUESTS,
     tuning::Tuning,
 };
 use crate::{

@@ -2,42 +2,39 @@
 //!
 //! On the wire it is the reference's cma provider.
 
-mod active;
-mod capacity;
-mod closing;
+mod async_events;
 mod cm;
-mod completions;
-mod connection;
+mod cq;
 mod device;
-mod incidents;
-mod link;
-mod memory;
+mod flush;
+mod mr;
+mod mw;
 mod owned;
-mod passive;
+mod poll;
 mod post;
-mod queue;
+mod qp;
+mod qp_state;
 mod receipts;
-mod shared;
 mod soft_iwarp;
+mod srq;
 mod tuning;
-mod windows;
 
 use super::*;
 use crate::host;
-use capacity::{Completions, Dispatcher};
-use cm::{Channel, Id, Token};
-use completions::Harvest;
+use cm::rdma::id::{Channel, Id, Token};
+use cm::rdma::passive::{Incoming, Listener};
+use cq::{Completions, Dispatcher};
 use device::{Device, opening_failed};
-use link::{Link, Role};
-use memory::{Region, Zone};
+use mr::{Region, Zone};
+use mw::Window;
 use owned::Handle;
-use passive::{Incoming, Listener};
-use queue::Queue;
-use shared::SharedQueue;
+use poll::Harvest;
+use qp::Queue;
+use qp_state::{Link, Role};
 use slab::Slab;
+use srq::SharedQueue;
 use std::collections::{BTreeMap, VecDeque};
 use tuning::Tuning;
-use windows::Window;
 
 // The control descriptors.
 const CONNECTIONS: u64 = 0;
@@ -66,7 +63,7 @@ pub struct Verbs {
     resting: Vec<usize>,
     rest_ends: Option<Instant>,
     zero_based_regions: usize,
-    dialler: Option<active::Dialler>,
+    dialler: Option<cm::rdma::active::Dialler>,
     posts_through_kernel: bool,
 
     announcements: Handle<rdma_sys::ibv_comp_channel>,
@@ -110,7 +107,7 @@ impl Transport for Verbs {
         let anchor = anchor(&channel, place.address)?;
         let device = Device::open(&anchor, place)?;
         let watch = || {
-            let announcements = completions::open_channel(&device.context)?;
+            let announcements = poll::open_channel(&device.context)?;
             let control = reactor.control();
             control.add(channel.descriptor(), CONNECTIONS, Readiness::IN)?;
             control.add(device.context.descriptor(), INCIDENTS, Readiness::IN)?;

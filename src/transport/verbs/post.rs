@@ -3,9 +3,9 @@
 use super::{
     device::Device,
     owned::{Owned, blank, check},
-    queue::Queue,
+    qp::Queue,
     receipts::Probe,
-    shared::SharedQueue,
+    srq::SharedQueue,
 };
 use crate::{
     sys::NoCancel,

@@ -3,7 +3,7 @@
 //! An iWARP device completes a write when it has left. But a peer answers a read only after it has
 //! placed all that came before, so we hold such a completion back and post one: a receipt.
 
-use super::{Verbs, link::Link, post::Marker, queue::Queue, soft_iwarp::precedes};
+use super::{Verbs, post::Marker, qp::Queue, qp_state::Link, soft_iwarp::precedes};
 use crate::transport::{Lane, Refusal, Remote, Request, Segment, Tag, Work, take_scratch};
 use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
 use std::collections::VecDeque;

@@ -4,7 +4,7 @@
 //! no read while a fence holds its queue, so two peers that read from each other would deadlock.
 //! We sort the completions instead.
 
-use super::{Verbs, post::Marker, queue::Queue};
+use super::{Verbs, post::Marker, qp::Queue};
 use crate::{
     sys::without_signal,
     transport::{Lane, Refusal, Request, Tag, Work},

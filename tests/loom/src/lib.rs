@@ -4,10 +4,10 @@
 // The tests use only the parts that touch atomics.
 #![allow(dead_code)]
 
-#[path = "../../../src/transport/soft/shm/bell.rs"]
-mod bell;
-#[path = "../../../src/sync/gate.rs"]
-mod gate;
+#[path = "../../../src/transport/soft/shm/doorbell.rs"]
+mod doorbell;
+#[path = "../../../src/sync/ia_lock.rs"]
+mod ia_lock;
 #[path = "../../../src/transport/soft/shm/ring.rs"]
 mod ring;
 #[path = "../../../src/sync/signal.rs"]

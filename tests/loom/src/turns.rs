@@ -1,7 +1,7 @@
 //! The gate.
 
 use crate::{
-    gate::Gate,
+    ia_lock::Gate,
     primitives::{TICK, TIMEOUTS_EXPIRE},
 };
 use loom::{cell::UnsafeCell, model::Builder, sync::Arc, thread};

@@ -1,7 +1,7 @@
 //! No switch between polling and sleeping loses a wake-up.
 
 use crate::{
-    bell::{Attention, Bell, Watched, Woken},
+    doorbell::{Attention, Bell, Watched, Woken},
     primitives::AtomicU64,
     ring::{Reader, Writer},
     signal::Signal,

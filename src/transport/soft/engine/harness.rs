@@ -9,10 +9,10 @@ use crate::{
     transport::{
         Depth, Extent, Lane, Posting, Remote, Request, Rights, Segment, Tag, Work,
         soft::{
-            board::Board,
             keys::{Issuer, Scope},
             link::Link,
             message::{Frame, Op},
+            shared_segment::Board,
             shm::harness as shm,
             tcp::harness as tcp,
         },

@@ -4,10 +4,10 @@ mod control;
 #[cfg(any(test, fuzzing))]
 pub mod harness;
 mod inbound;
-mod loans;
 mod outbound;
 mod receipts;
 mod receives;
+mod rendezvous;
 mod responses;
 
 pub use control::READ_REQUEST;
@@ -18,10 +18,10 @@ pub use receives::{Receives, SharedReceives};
 pub use responses::{MOST_RESPONSES, READ_DEPTH};
 
 use super::{
-    board::Board,
     keys::{Memory, Scope},
     link::Link,
     message::{Frame, Op, Sent, Violation},
+    shared_segment::Board,
     span::{Span, Spans},
 };
 use crate::{

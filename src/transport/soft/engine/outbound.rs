@@ -5,8 +5,8 @@
 use super::{
     Common,
     control::{self, AtomicRequest, ReadRequest},
-    loans::Loans,
     receipts::Receipts,
+    rendezvous::Loans,
     resolve,
     responses::{READ_DEPTH, Responses},
     send_control,

@@ -2,7 +2,7 @@
 
 use super::{
     control::{self, ReadRequest},
-    loans::Loans,
+    rendezvous::Loans,
     send_control,
 };
 use crate::transport::{

@@ -1,9 +1,9 @@
-//! The layout of the memory that two ends of a connection share. `setup::VERSION` covers it.
+//! The layout of the memory that two ends of a connection share. `cm::VERSION` covers it.
 
 use super::{
-    bell::{Watched, Woken},
+    doorbell::{Watched, Woken},
     ring::{Progress, Reader, Writer},
-    visit::{Errand, Visit},
+    vm_copy::{Errand, Visit},
 };
 use crate::{
     sys::{Mapping, Private, shared_memory},

@@ -3,7 +3,7 @@
 use super::{
     ShmLink,
     process::Direction,
-    visit::{LONGEST_COPY, Range},
+    vm_copy::{LONGEST_COPY, Range},
 };
 use crate::transport::{
     Remote, Rights,

@@ -3,7 +3,9 @@
 use super::{Channel, Process, ShmLink};
 use crate::{
     sys::Private,
-    transport::soft::{board::Board, keys::Scope, link::Link, span::Span, tcp::harness::Damaged},
+    transport::soft::{
+        keys::Scope, link::Link, shared_segment::Board, span::Span, tcp::harness::Damaged,
+    },
 };
 use socket2::{Domain, Socket, Type};
 use std::{

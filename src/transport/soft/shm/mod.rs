@@ -1,24 +1,24 @@
 //! A link through shared memory. Its socket carries only wake-ups, and news of the peer's death.
 
-mod bell;
 mod channel;
 mod direct;
+mod doorbell;
 #[cfg(any(test, fuzzing))]
 pub mod harness;
 mod peer;
 mod process;
 mod ring;
-mod visit;
+mod vm_copy;
 
-pub use bell::{Attention, BELL_BITS, Bell};
 pub use channel::Channel;
+pub use doorbell::{Attention, BELL_BITS, Bell};
 pub use peer::Overstay;
 pub use process::Process;
 
 use super::{
-    board::Board,
     keys::Scope,
     message::{Frame, Halt, Op, Received, Sent, Sink, Violation},
+    shared_segment::Board,
     span::{Span, Spans, window},
 };
 use crate::{
@@ -163,7 +163,7 @@ impl ShmLink {
             let frame = message.part(
                 self.sent,
                 lent.map_or(RECORD_PAYLOAD, |span| {
-                    span.length().min(visit::LONGEST_COPY) as u32
+                    span.length().min(vm_copy::LONGEST_COPY) as u32
                 }),
             );
             let is_written = match lent {

@@ -1,6 +1,6 @@
 //! The other end of a link, and waiting for a copy that it had begun before it was called off.
 
-use super::{channel::Channel, process::Process, visit::Evicted};
+use super::{channel::Channel, process::Process, vm_copy::Evicted};
 use crate::{sys::Private, transport::Straggler};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;

@@ -2,7 +2,7 @@
 //!
 //! `/proc` is read with bare system calls, for libc's would use the program's `malloc`.
 
-use super::visit::Range;
+use super::vm_copy::Range;
 use crate::transport::soft::span::Span;
 use rustix::{
     fs::{Dir, Mode, OFlags, open},

@@ -2,10 +2,10 @@
 
 use super::{
     Soft, Token,
+    cm::{Call, Dial},
     engine::{Chore, Inbound, Outbound, Progress, Receives},
     link::Link,
     message::{Halt, NOWHERE, Received, Violation},
-    setup::{Call, Dial},
     shm::WORK_LOST,
     standby::Midway,
     timers::Timer,

@@ -2,7 +2,7 @@
 //!
 //! No identifier is given a queue pair, so librdmacm never changes one's state.
 
-use super::owned::{Handle, Owned, blank, check};
+use crate::transport::verbs::owned::{Handle, Owned, blank, check};
 use rdma_sys::*;
 use socket2::SockAddr;
 use std::{

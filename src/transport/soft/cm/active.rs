@@ -14,7 +14,7 @@ use crate::{
             Soft, Token,
             engine::{MOST_RESPONSES, READ_DEPTH},
             message::{Frame, NOWHERE, Op},
-            queue::Phase,
+            qp::Phase,
             shm::{Channel, Process},
             timers::Timer,
         },

@@ -1,10 +1,10 @@
 //! Connecting: finding the peer's address, then the route, then making the request.
 
-use super::{
+use crate::transport::verbs::{
     DIALLED, Verbs,
-    cm::{Event, Id, Offer, Terms, Token},
-    link::{Dial, Phase},
-    queue::Queue,
+    cm::rdma::id::{Event, Id, Offer, Terms, Token},
+    qp::Queue,
+    qp_state::{Dial, Phase},
     soft_iwarp::PORT_RETRIES,
 };
 use crate::{
@@ -32,7 +32,7 @@ pub struct Dialler {
 }
 
 impl Verbs {
-    pub(super) fn dial(
+    pub(in crate::transport::verbs) fn dial(
         &mut self,
         queue: &Queue,
         peer: SocketAddr,
@@ -85,7 +85,12 @@ impl Verbs {
     }
 
     /// Takes the next step of a link that is `Resolving`.
-    pub(super) fn resolution_event(&mut self, number: u32, id: &Id, event: &Event) {
+    pub(in crate::transport::verbs) fn resolution_event(
+        &mut self,
+        number: u32,
+        id: &Id,
+        event: &Event,
+    ) {
         let Some(Phase::Resolving(dial)) = self.links.get_mut(&number).map(|link| &mut link.phase)
         else {
             return;
@@ -155,7 +160,7 @@ impl Verbs {
         Ok(self.dialler.insert(dialler))
     }
 
-    pub(super) fn serve_dialler(&mut self) {
+    pub(in crate::transport::verbs) fn serve_dialler(&mut self) {
         let Some(dialler) = &self.dialler else {
             return;
         };
@@ -182,7 +187,7 @@ impl Verbs {
             && self.start_attempt(number, dial).is_ok()
     }
 
-    pub(super) fn unreachable(&self, error: &io::Error) -> Ending {
+    pub(in crate::transport::verbs) fn unreachable(&self, error: &io::Error) -> Ending {
         let place = &self.device.place;
         match error.raw_os_error() {
             Some(libc::ECONNREFUSED | libc::ECONNRESET) => Ending::Refused,

@@ -10,9 +10,9 @@ pub use passive::{Arrival, Incoming, Listener};
 
 use super::{
     Soft,
-    board::Board,
     engine::{MOST_RESPONSES, READ_DEPTH},
     link::Link,
+    shared_segment::Board,
     shm::{Channel, ShmLink},
     tcp::{self, TcpLink},
 };

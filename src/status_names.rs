@@ -1,4 +1,4 @@
-//! The names of return codes, for `dat_strerror`.
+//! The names of return codes, for `dat_strerror` and for messages.
 
 use crate::abi::*;
 use crate::adapter::Api;

@@ -2,9 +2,9 @@
 
 use super::{
     Verbs,
-    link::{Phase, Role},
     post::Marker,
-    queue::Queue,
+    qp::Queue,
+    qp_state::{Phase, Role},
 };
 use crate::{
     sys::spawn_without_signals,

@@ -1,10 +1,10 @@
 //! rdma_cm's events, and the part of the handshake that both sides share.
 
-use super::{
+use crate::transport::verbs::{
     Verbs,
-    cm::{Event, Id, Token},
-    link::{Phase, Role},
-    queue::steps_to_ready,
+    cm::rdma::id::{Event, Id, Token},
+    qp::steps_to_ready,
+    qp_state::{Phase, Role},
 };
 use crate::{
     error::{Error, Result},
@@ -14,7 +14,7 @@ use rdma_sys::rdma_cm_event_type::*;
 use std::io;
 
 impl Verbs {
-    pub(super) fn create_id(&mut self) -> Result<(Token, Id)> {
+    pub(in crate::transport::verbs) fn create_id(&mut self) -> Result<(Token, Id)> {
         let token = self.new_token();
         let id = self
             .channel
@@ -27,21 +27,27 @@ impl Verbs {
         Ok((token, id))
     }
 
-    pub(super) fn attach(&mut self, number: u32, token: Token, id: Id, phase: Phase) {
+    pub(in crate::transport::verbs) fn attach(
+        &mut self,
+        number: u32,
+        token: Token,
+        id: Id,
+        phase: Phase,
+    ) {
         if let Some(link) = self.links.get_mut(&number) {
             (link.connection, link.phase) = (Some((token, id)), phase);
             self.roles.insert(token, Role::Connection(number));
         }
     }
 
-    pub(super) fn link_of(&self, token: Token) -> Option<u32> {
+    pub(in crate::transport::verbs) fn link_of(&self, token: Token) -> Option<u32> {
         match self.roles.get(&token)? {
             Role::Connection(number) => Some(*number),
             _ => None,
         }
     }
 
-    pub(super) fn serve_connections(&mut self) {
+    pub(in crate::transport::verbs) fn serve_connections(&mut self) {
         while let Some(mut event) = self.channel.next_event() {
             log::trace!(target: "cm", "rdma_cm: {}, status {}", event.name(), event.status);
             match (event.kind, self.roles.get(&event.token)) {
@@ -104,7 +110,7 @@ impl Verbs {
     }
 
     /// Makes the queue pair ready to send, and then gives the peer our `answer`.
-    pub(super) fn make_ready(
+    pub(in crate::transport::verbs) fn make_ready(
         &self,
         number: u32,
         id: &Id,

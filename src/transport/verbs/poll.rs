@@ -2,7 +2,7 @@
 
 use super::{
     Verbs,
-    capacity::Completions,
+    cq::Completions,
     owned::{Handle, Owned, check},
 };
 use crate::{

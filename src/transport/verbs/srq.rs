@@ -2,7 +2,7 @@
 
 use super::{
     Verbs,
-    memory::Zone,
+    mr::Zone,
     owned::{Handle, Owned, check},
     post::PostReceive,
 };

@@ -2,11 +2,11 @@
 
 use super::{
     Verbs,
-    capacity::Reservation,
-    cm::Id,
-    link::{Link, Phase},
+    cm::rdma::id::Id,
+    cq::Reservation,
     owned::{Handle, Owned, Parent, Shortcut, blank, check},
     post::{PostReceive, PostSend},
+    qp_state::{Link, Phase},
     receipts::Receipts,
     soft_iwarp::{self, ReadOrder},
 };

@@ -5,10 +5,10 @@
 
 use super::{
     Verbs,
-    completions::PollQueue,
     device::count,
     owned::{Handle, Owned, Shortcut},
-    shared::SharedQueue,
+    poll::PollQueue,
+    srq::SharedQueue,
 };
 use crate::{
     abi::DAT_RESOURCE_TEVD,

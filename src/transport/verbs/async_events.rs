@@ -1,6 +1,6 @@
 //! The device's asynchronous events.
 
-use super::{Verbs, link::Phase, owned::check};
+use super::{Verbs, owned::check, qp_state::Phase};
 use crate::transport::{Ending, Notice};
 use rdma_sys::{ibv_event_type::*, *};
 use std::{ffi::c_int, io, mem::MaybeUninit};

@@ -2,8 +2,8 @@
 
 use super::{
     Verbs,
-    cm::{Id, Offer, Terms, Token},
-    memory::Scratch,
+    cm::rdma::id::{Id, Offer, Terms, Token},
+    mr::Scratch,
     owned::Handle,
     post::PostSend,
     receipts::Receipts,

@@ -2,10 +2,10 @@
 
 use super::{
     Verbs,
-    memory::{Pinned, Region, Zone, remote_access},
+    mr::{Pinned, Region, Zone, remote_access},
     owned::{Handle, Owned, blank, check},
     post::{Marker, send_flags},
-    queue::Queue,
+    qp::Queue,
 };
 use crate::{
     abi::*,

@@ -13,7 +13,7 @@ use crate::{
         soft::{
             Soft, Token,
             engine::{MOST_RESPONSES, READ_DEPTH},
-            queue::Phase,
+            qp::Phase,
             shm::Channel,
             timers::Timer,
         },

@@ -3,7 +3,7 @@
 use super::{
     Verbs,
     owned::{Handle, Owned},
-    queue::Queue,
+    qp::Queue,
 };
 use crate::{
     abi::*,

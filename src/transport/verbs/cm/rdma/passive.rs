@@ -1,10 +1,10 @@
 //! Listening, and answering requests.
 
-use super::{
+use crate::transport::verbs::{
     Verbs,
-    cm::{Event, Id, Offer, Terms, Token},
-    link::{Phase, Role},
-    queue::Queue,
+    cm::rdma::id::{Event, Id, Offer, Terms, Token},
+    qp::Queue,
+    qp_state::{Phase, Role},
     soft_iwarp::PORT_RETRIES,
 };
 use crate::{
@@ -21,11 +21,15 @@ pub struct Listener {
 pub struct Incoming(Token);
 
 impl Verbs {
-    pub(super) fn start_listening(&mut self, owner: usize, port: u16) -> Result<(Listener, u16)> {
+    pub(in crate::transport::verbs) fn start_listening(
+        &mut self,
+        owner: usize,
+        port: u16,
+    ) -> Result<(Listener, u16)> {
         let mut address = self.device.place.address;
         if port == self.anchor.local_port() {
             // The kernel happened to give the adapter's own identifier this port.
-            self.anchor = super::anchor(&self.channel, address)?;
+            self.anchor = crate::transport::verbs::anchor(&self.channel, address)?;
         }
         address.set_port(port);
         let mut retries = if port == 0 { PORT_RETRIES } else { 0 };
@@ -42,7 +46,7 @@ impl Verbs {
         Ok((Listener { token, _id: id }, port))
     }
 
-    pub(super) fn end_listening(&mut self, listener: Listener) {
+    pub(in crate::transport::verbs) fn end_listening(&mut self, listener: Listener) {
         let Some(Role::Listener { owner }) = self.roles.remove(&listener.token) else {
             return;
         };
@@ -58,7 +62,12 @@ impl Verbs {
         });
     }
 
-    pub(super) fn request_arrived(&mut self, listener: usize, id: Id, mut event: Event) {
+    pub(in crate::transport::verbs) fn request_arrived(
+        &mut self,
+        listener: usize,
+        id: Id,
+        mut event: Event,
+    ) {
         let scratch = self.take_scratch(&mut event.private_data);
         let token = self.new_token();
         id.set_token(token);
@@ -77,7 +86,12 @@ impl Verbs {
             .insert(token, Role::Request { id, terms, scratch });
     }
 
-    pub(super) fn accept_request(&mut self, queue: &Queue, incoming: Incoming, data: &[u8]) {
+    pub(in crate::transport::verbs) fn accept_request(
+        &mut self,
+        queue: &Queue,
+        incoming: Incoming,
+        data: &[u8],
+    ) {
         let (token, number) = (incoming.0, queue.number);
         let Some(Role::Request { id, terms, scratch }) = self.roles.remove(&token) else {
             return self.end(number, Ending::Closed);
@@ -96,7 +110,11 @@ impl Verbs {
         accepted.unwrap_or_else(|ending| self.end(number, ending));
     }
 
-    pub(super) fn reject_request(&mut self, incoming: Incoming, data: Option<&[u8]>) {
+    pub(in crate::transport::verbs) fn reject_request(
+        &mut self,
+        incoming: Incoming,
+        data: Option<&[u8]>,
+    ) {
         if let Some(Role::Request { id, .. }) = self.roles.remove(&incoming.0) {
             let data = data.map_or_else(Vec::new, |data| [&REJECT_PREFIX, data].concat());
             if let Err(error) = self.sending(|| id.reject(&data)) {

@@ -1,0 +1,3 @@
+//! The ways to connect on verbs.
+
+pub mod rdma;

@@ -1,0 +1,6 @@
+//! Connecting through rdma_cm.
+
+pub mod active;
+mod events;
+pub mod id;
+pub mod passive;
