@@ -8,7 +8,7 @@
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{Agent, Handle, Home, Ia, Kind, Proxy, Slot, Visit},
+    objects::{Agent, Handle, Ia, IaCell, IaGuard, Kind, Proxy, Slot},
     transport::Transport,
 };
 use socket2::SockAddr;
@@ -280,45 +280,48 @@ impl Raw {
     }
 
     #[inline(always)]
-    pub fn home<T: Transport>(self, kind: Kind) -> Option<(&'static Home<T>, Handle)> {
+    pub fn cell<T: Transport>(self, kind: Kind) -> Option<(&'static IaCell<T>, Handle)> {
         let slot = self.slot().filter(|slot| slot.is(kind, T::INDEX))?;
-        // SAFETY: the mark shows a slot of ours for transport `T`, whose home is never freed.
+        // SAFETY: the mark shows a slot of ours for transport `T`, whose cell is never freed.
         unsafe {
-            std::hint::assert_unchecked(slot.home() != 0);
-            Some((&*ptr::with_exposed_provenance(slot.home()), slot))
+            std::hint::assert_unchecked(slot.cell() != 0);
+            Some((&*ptr::with_exposed_provenance(slot.cell()), slot))
         }
     }
 
-    /// Enters the gate of the IA that the object belongs to.
+    /// Takes the lock of the IA that the object belongs to.
     #[inline(always)]
-    pub fn visit<T: Transport>(self, kind: Kind) -> Result<(&'static Home<T>, Visit<T>, Handle)> {
-        let (home, mut visit, slot) = self.visit_even_if_failed::<T>(kind)?;
-        home.admit(&mut visit, slot)?;
+    pub fn lock<T: Transport>(
+        self,
+        kind: Kind,
+    ) -> Result<(&'static IaCell<T>, IaGuard<T>, Handle)> {
+        let (cell, mut guard, slot) = self.lock_even_if_failed::<T>(kind)?;
+        cell.admit(&mut guard, slot)?;
         // It may have been freed while we waited.
         ensure(slot.is(kind, T::INDEX), || bad_handle(kind))?;
-        Ok((home, visit, slot))
+        Ok((cell, guard, slot))
     }
 
     /// The caller must check that the object is still there.
     #[inline(always)]
-    pub fn visit_even_if_failed<T: Transport>(
+    pub fn lock_even_if_failed<T: Transport>(
         self,
         kind: Kind,
-    ) -> Result<(&'static Home<T>, Visit<T>, Handle)> {
-        let Some((home, slot)) = self.home::<T>(kind) else {
+    ) -> Result<(&'static IaCell<T>, IaGuard<T>, Handle)> {
+        let Some((cell, slot)) = self.cell::<T>(kind) else {
             std::hint::cold_path();
             return Err(bad_handle(kind));
         };
-        let visit = home.gate.enter().ok_or_else(|| shut_out(home, kind))?;
-        Ok((home, visit, slot))
+        let guard = cell.state.lock().ok_or_else(|| cannot_lock(cell, kind))?;
+        Ok((cell, guard, slot))
     }
 
-    /// As `visit`, if the handle is good and the gate is open. The object may have been freed
+    /// As `lock`, if the handle is good and the lock is open. The object may have been freed
     /// just before we entered, and looking up the handle's index then fails.
     #[inline(always)]
-    pub fn try_visit<T: Transport>(self, kind: Kind) -> Option<(Visit<T>, Handle)> {
-        let (home, slot) = self.home::<T>(kind)?;
-        Some((home.gate.try_enter()?, slot))
+    pub fn try_lock<T: Transport>(self, kind: Kind) -> Option<(IaGuard<T>, Handle)> {
+        let (cell, slot) = self.cell::<T>(kind)?;
+        Some((cell.state.try_lock()?, slot))
     }
 
     /// Calls `body` with the IA and the object's index.
@@ -328,8 +331,8 @@ impl Raw {
         kind: Kind,
         body: impl FnOnce(&mut Ia<T>, usize) -> Result<R>,
     ) -> Result<R> {
-        let (_, mut visit, slot) = self.visit::<T>(kind)?;
-        body(visit.ia.as_mut().ok_or(bad_handle(kind))?, slot.index())
+        let (_, mut guard, slot) = self.lock::<T>(kind)?;
+        body(guard.ia.as_mut().ok_or(bad_handle(kind))?, slot.index())
     }
 
     /// As `with`, for a change that takes memory back. It returns once no peer is touching that.
@@ -391,8 +394,8 @@ impl Raw {
 }
 
 #[cold]
-fn shut_out<T: Transport>(home: &Home<T>, kind: Kind) -> Error {
-    match home.gate.is_sealed() {
+fn cannot_lock<T: Transport>(cell: &IaCell<T>, kind: Kind) -> Error {
+    match cell.state.is_sealed() {
         // Only a forked child finds that, often in an exit handler, so it says nothing.
         true => bad_handle(kind).because(""),
         false => Error::bad_state(DAT_NO_SUBTYPE).because(

@@ -90,10 +90,10 @@ pub fn cno_wait<T: Transport>(
     timeout: DAT_TIMEOUT,
     evd: Out<DAT_EVD_HANDLE>,
 ) -> Result<()> {
-    let (home, visit, cno) = cno.visit::<T>(Kind::Cno)?;
+    let (cell, guard, cno) = cno.lock::<T>(Kind::Cno)?;
     evd.required(3)?;
     evd.set(ptr::null_mut());
-    let trigger = objects::wait_for_trigger(home, visit, cno, timeout)?;
+    let trigger = objects::wait_for_trigger(cell, guard, cno, timeout)?;
     evd.set(optional_for_c(trigger));
     // What the reference returns on a timeout.
     ensure(trigger.is_some(), || Error::unclassed(DAT_QUEUE_EMPTY))

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{self, Found, Handle, Ia, Kind, Visit},
+    objects::{self, Found, Handle, Ia, IaGuard, Kind},
     transport::Transport,
 };
 use std::hint::cold_path;
@@ -117,11 +117,11 @@ pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> 
         cold_path();
         return answer::<C>(dequeue_patiently::<T>(evd, event));
     };
-    let Some((mut visit, handle)) = evd.try_visit::<T>(Kind::Evd) else {
+    let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd) else {
         cold_path();
         return answer::<C>(dequeue_patiently::<T>(evd, event));
     };
-    let found = match &mut visit.ia {
+    let found = match &mut guard.ia {
         Some(ia) => ia.poll_for_transfer(
             handle.index(),
             #[inline(always)]
@@ -132,30 +132,30 @@ pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> 
     match found {
         Found::Transfer => DAT_SUCCESS,
         Found::Nothing(empty) => empty.status(),
-        Found::Several(evd) => answer::<C>(dequeue_polled(visit, evd, fields)),
-        Found::NotTried => answer::<C>(dequeue_queued(visit, handle, fields)),
+        Found::Several(evd) => answer::<C>(dequeue_polled(guard, evd, fields)),
+        Found::NotTried => answer::<C>(dequeue_queued(guard, handle, fields)),
     }
 }
 
 #[inline(never)]
 fn dequeue_polled<T: Transport>(
-    mut visit: Visit<T>,
+    mut guard: IaGuard<T>,
     evd: Handle,
     event: &mut impl CEvent,
 ) -> Result<()> {
-    if let Some(ia) = &mut visit.ia {
+    if let Some(ia) = &mut guard.ia {
         ia.collect_polled(evd.index());
     }
-    dequeue_queued(visit, evd, event)
+    dequeue_queued(guard, evd, event)
 }
 
 #[inline(never)]
 fn dequeue_queued<T: Transport>(
-    mut visit: Visit<T>,
+    mut guard: IaGuard<T>,
     evd: Handle,
     event: &mut impl CEvent,
 ) -> Result<()> {
-    let Some(ia) = visit.ia.as_mut().filter(|_| evd.is(Kind::Evd, T::INDEX)) else {
+    let Some(ia) = guard.ia.as_mut().filter(|_| evd.is(Kind::Evd, T::INDEX)) else {
         return Err(Error::bad_handle(DAT_INVALID_HANDLE1));
     };
     match ia.take_transfer(evd.index()) {
@@ -167,8 +167,8 @@ fn dequeue_queued<T: Transport>(
 
 #[inline(never)]
 fn dequeue_patiently<T: Transport>(evd: Raw, mut event: Out<impl CEvent>) -> Result<()> {
-    let (_, visit, evd) = evd.visit::<T>(Kind::Evd)?;
-    dequeue_queued(visit, evd, event.fields(2)?)
+    let (_, guard, evd) = evd.lock::<T>(Kind::Evd)?;
+    dequeue_queued(guard, evd, event.fields(2)?)
 }
 
 #[inline(never)]
@@ -194,11 +194,11 @@ pub fn wait<T: Transport>(
     mut event: Out<impl CEvent>,
     nmore: Out<DAT_COUNT>,
 ) -> Result<()> {
-    let (home, visit, evd) = evd.visit::<T>(Kind::Evd)?;
+    let (cell, guard, evd) = evd.lock::<T>(Kind::Evd)?;
     let event = event.fields(4)?;
     nmore.required(5)?;
     let wanted = (timeout, count(threshold, 3)? as usize);
-    objects::wait_for_event(home, visit, evd, wanted, |ia, found, remaining| {
+    objects::wait_for_event(cell, guard, evd, wanted, |ia, found, remaining| {
         nmore.set(remaining as DAT_COUNT);
         found
             .into_iter()

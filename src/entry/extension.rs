@@ -4,7 +4,7 @@ use super::{
     argument::{Argument, Cookie, In, Out, Raw},
     ia, plugin,
     post::{post, start_of, write_target},
-    shim::guard,
+    shim::run_call,
     triplet::Segments,
 };
 use crate::{
@@ -94,7 +94,7 @@ unsafe extern "C" fn daplrs_extension(
             })
         };
     }
-    guard("dat_extension_op", Api::Dat2, || {
+    run_call("dat_extension_op", Api::Dat2, || {
         ensure(handle.addr() >= 4096, || {
             Error::bad_handle(DAT_INVALID_HANDLE1)
         })?;
@@ -178,7 +178,7 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut Arguments) -> R
         }
         // The counters always run.
         DAT_IB_START_COUNTERS_OP | DAT_IB_STOP_COUNTERS_OP => {
-            handle.visit::<T>(Kind::Ia)?;
+            handle.lock::<T>(Kind::Ia)?;
             ensure(rest.int() as u32 <= DCNT_IA_DIAG, || Error::bad_argument(2))
         }
         DAT_IB_CLOSE_QUERY_OP => ia::ia_close::<T>(handle, DAT_CLOSE_ABRUPT_FLAG),

@@ -4,7 +4,7 @@ use super::{
     argument::{Argument, Cookie, Out, Raw, bad_handle, count, for_c, is_graceful},
     plugin::ia_for_c,
     process, query,
-    shim::guard,
+    shim::run_call,
     table,
 };
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     adapter::{Adapter, Api, TransportKind},
     error::{Error, Result, ensure},
     host,
-    objects::{Handle, Home, Kind},
+    objects::{Handle, IaCell, Kind},
     transport::{Transport, soft::Soft},
 };
 use std::{
@@ -95,25 +95,25 @@ fn open_on<T: Transport>(
 ) -> Result<(Handle, DAT_EVD_HANDLE)> {
     process::prepare();
     let borrowed = borrowed.map(lend::<T>).transpose()?;
-    let (ia, async_evd) = Home::<T>::open(
+    let (ia, async_evd) = IaCell::<T>::open(
         adapter,
         table::address::<T>(&adapter.name, api),
         async_depth,
     )?;
     log::debug!(target: "api", "dat_ia_open: {} runs on {}", adapter.name, adapter.transport);
-    if let Some((home, evd)) = borrowed {
-        Raw::from(ia).change::<T>(Kind::Ia, |ia, _| ia.borrow_async_evd(home, evd))?;
+    if let Some((cell, evd)) = borrowed {
+        Raw::from(ia).change::<T>(Kind::Ia, |ia, _| ia.borrow_async_evd(cell, evd))?;
     }
     let async_evd = async_evd.or(borrowed.map(|(_, evd)| evd));
     Ok((ia, async_evd.map_or(DAT_EVD_OUT_OF_SCOPE, for_c)))
 }
 
 /// Checks that `evd` takes async events.
-fn lend<T: Transport>(evd: Raw) -> Result<(&'static Home<T>, Handle)> {
+fn lend<T: Transport>(evd: Raw) -> Result<(&'static IaCell<T>, Handle)> {
     let bad = || Error::bad_handle(DAT_INVALID_HANDLE_EVD_ASYNC);
-    let (home, visit, evd) = evd.visit::<T>(Kind::Evd).map_err(|_| bad())?;
-    let flags = visit.ia.as_ref().map_or(0, |ia| ia.evds[evd.index()].flags);
-    ensure(flags & DAT_EVD_ASYNC_FLAG != 0, bad).map(|()| (home, evd))
+    let (cell, guard, evd) = evd.lock::<T>(Kind::Evd).map_err(|_| bad())?;
+    let flags = guard.ia.as_ref().map_or(0, |ia| ia.evds[evd.index()].flags);
+    ensure(flags & DAT_EVD_ASYNC_FLAG != 0, bad).map(|()| (cell, evd))
 }
 
 /// Opens `adapter` as `dat_ia_open` does.
@@ -129,7 +129,7 @@ pub unsafe fn open(
 ) -> DAT_RETURN {
     // SAFETY: the caller's promise.
     let (async_evd, ia) = unsafe { (Out::from_c(async_evd), Out::from_c(ia)) };
-    guard("dat_ia_open", api, || {
+    run_call("dat_ia_open", api, || {
         ia.required(4)?;
         let (depth, borrowed) = match async_evd.input().required(3)? {
             DAT_EVD_ASYNC_EXISTS => (None, None),
@@ -168,7 +168,7 @@ pub unsafe fn open_query(
             Out::from_c(provider_attr),
         )
     };
-    guard("dat_ib_open_query", Api::Dat2, || {
+    run_call("dat_ib_open_query", Api::Dat2, || {
         ia.required(2)?;
         with_transport!(adapter, T => open_on::<T>(adapter, Api::Dat2, None, None).and_then(|(opened, _)| {
             let raw = Raw::from(opened);
@@ -189,9 +189,9 @@ pub unsafe fn open_query(
 }
 
 pub fn ia_close<T: Transport>(ia: Raw, flags: DAT_CLOSE_FLAGS) -> Result<()> {
-    let (home, visit, ia) = ia.visit_even_if_failed::<T>(Kind::Ia)?;
+    let (cell, guard, ia) = ia.lock_even_if_failed::<T>(Kind::Ia)?;
     ensure(ia.is(Kind::Ia, T::INDEX), || bad_handle(Kind::Ia))?;
-    home.close(visit, is_graceful(flags)?)
+    cell.close(guard, is_graceful(flags)?)
 }
 
 /// No adapter of ours stands in for another.
@@ -200,7 +200,7 @@ pub fn ia_ha_related<T: Transport>(
     name: Out<c_char>,
     related: Out<DAT_BOOLEAN>,
 ) -> Result<()> {
-    ia.visit::<T>(Kind::Ia)?;
+    ia.lock::<T>(Kind::Ia)?;
     name.required(2)?;
     related.required(3)?;
     related.set(DAT_FALSE);
@@ -208,13 +208,13 @@ pub fn ia_ha_related<T: Transport>(
 }
 
 pub fn set_consumer_context<T: Transport>(handle: Raw, context: Cookie) -> Result<()> {
-    let (_, _visit, slot) = handle.visit::<T>(handle.kind::<T>()?)?;
+    let (_, _visit, slot) = handle.lock::<T>(handle.kind::<T>()?)?;
     slot.context.store(context.0, Relaxed);
     Ok(())
 }
 
 pub fn get_consumer_context<T: Transport>(handle: Raw, context: Out<DAT_CONTEXT>) -> Result<()> {
-    let (_, _visit, slot) = handle.visit::<T>(handle.kind::<T>()?)?;
+    let (_, _visit, slot) = handle.lock::<T>(handle.kind::<T>()?)?;
     context.required(2)?;
     context.set(DAT_CONTEXT {
         as_64: slot.context.load(Relaxed),
@@ -224,7 +224,7 @@ pub fn get_consumer_context<T: Transport>(handle: Raw, context: Out<DAT_CONTEXT>
 
 pub fn get_handle_type<T: Transport>(handle: Raw, handle_type: Out<DAT_HANDLE_TYPE>) -> Result<()> {
     let kind = handle.kind::<T>()?;
-    handle.visit::<T>(kind)?;
+    handle.lock::<T>(kind)?;
     handle_type.required(2)?;
     handle_type.set(kind as u32);
     Ok(())

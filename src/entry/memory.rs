@@ -129,9 +129,9 @@ pub fn lmr_query<T: Transport>(
 }
 
 pub fn lmr_free<T: Transport>(lmr: Raw) -> Result<()> {
-    let alone = T::REGISTRATION.and(lmr.home::<T>(Kind::Lmr));
+    let alone = T::REGISTRATION.and(lmr.cell::<T>(Kind::Lmr));
     alone
-        .and_then(|(home, lmr)| home.free_lmr_alone(lmr))
+        .and_then(|(cell, lmr)| cell.free_lmr_alone(lmr))
         .unwrap_or_else(|| lmr.reclaim::<T>(Kind::Lmr, Ia::free_lmr))
 }
 

@@ -1,6 +1,6 @@
 //! `libdaplrs.so.2`: our provider as a registry loads it, Debian's included.
 
-use super::{argument::for_c, ia, shim::guard, table};
+use super::{argument::for_c, ia, shim::run_call, table};
 use crate::{
     abi::*,
     adapter::{Adapter, Api},
@@ -107,7 +107,7 @@ pub unsafe extern "C" fn dat_provider_init(
     info: *const DAT_PROVIDER_INFO,
     parameters: *const c_char,
 ) {
-    guard("dat_provider_init", Api::Dat2, || {
+    run_call("dat_provider_init", Api::Dat2, || {
         crate::messages::init();
         // SAFETY: the caller's promise.
         let (info, name, parameters) = unsafe {
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn dat_provider_init(
 /// `info` is null or valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
-    guard("dat_provider_fini", Api::Dat2, || {
+    run_call("dat_provider_fini", Api::Dat2, || {
         // SAFETY: the caller's promise.
         let name = unsafe {
             text_of(
@@ -165,7 +165,7 @@ pub unsafe fn open_by_name(
     open: impl FnOnce(&Adapter) -> DAT_RETURN,
 ) -> DAT_RETURN {
     let mut found = None;
-    let status = guard("dat_ia_open", api, || {
+    let status = run_call("dat_ia_open", api, || {
         // SAFETY: the caller's promise.
         let name = unsafe { text_of(name, 1)? };
         found = adapters()

@@ -39,7 +39,7 @@ pub fn post<T: Transport>(
     })
 }
 
-/// The common case of `post`: one segment, and an open gate. After `None` nothing has changed, and
+/// The common case of `post`: one segment, and an open lock. After `None` nothing has changed, and
 /// the caller must go on to `post`.
 #[inline(always)]
 fn try_post<T: Transport, C: Call>(
@@ -50,8 +50,8 @@ fn try_post<T: Transport, C: Call>(
 ) -> Option<DAT_RETURN> {
     let only = segments.only()?;
     let segments = std::slice::from_ref(only.borrow());
-    let (mut visit, ep) = ep.try_visit::<T>(Kind::Ep)?;
-    if let Some(ia) = &mut visit.ia
+    let (mut guard, ep) = ep.try_lock::<T>(Kind::Ep)?;
+    if let Some(ia) = &mut guard.ia
         && let Some(outcome) = body(
             ia,
             ep.index(),
@@ -64,7 +64,7 @@ fn try_post<T: Transport, C: Call>(
     {
         return Some(answer::<C>(outcome));
     }
-    visit.step_out();
+    guard.step_out();
     None
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 extern "C" fn in_child() {
-    objects::seal_homes();
+    objects::seal_ias();
     // SAFETY: this is the child, and the descriptors' owners were just sealed away.
     unsafe { crate::sys::close_inherited() };
 }
@@ -31,7 +31,7 @@ pub fn prepare() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let _no_cancel = NoCancel::begin();
-        objects::poison_held_homes();
+        objects::poison_locked_ias();
         print(panic);
     }));
 }

@@ -115,7 +115,7 @@ for_every_arity!(a: A, b: B, c: C, d: D, e: E, g: G, h: H, i: I, j: J, k: K, l: 
 
 /// Runs the body of the function `name`, in which nothing is then a cancellation point.
 #[inline(always)]
-pub fn guard(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+pub fn run_call(name: &'static str, api: Api, body: impl FnOnce() -> Result<()>) -> DAT_RETURN {
     let _no_cancel = NoCancel::begin();
     status_of(name, api, body)
 }
@@ -162,7 +162,7 @@ pub fn answer<C: Call>(outcome: Result<()>) -> DAT_RETURN {
 
 #[cold]
 fn bug() -> Error {
-    objects::fail_poisoned_homes();
+    objects::fail_poisoned_ias();
     Error::of(DAT_INTERNAL_ERROR).because("the library has a bug; please report the line above")
 }
 

@@ -4,11 +4,11 @@ use super::{
     cno, connection, dat1, ep, evd, extension, ia, memory, plugin, post, query, service,
     shim::Pace, srq,
 };
-use crate::{abi::*, adapter::Api, sync::Roster, transport::Transport};
+use crate::{abi::*, adapter::Api, sync::AppendList, transport::Transport};
 use std::{ffi::CString, ptr};
 
 /// Handles point to these for as long as the process lives.
-static TABLES: Roster<Table> = Roster::new();
+static TABLES: AppendList<Table> = AppendList::new();
 
 struct Table {
     name: CString,

@@ -3,7 +3,7 @@
 use super::{
     argument::{Argument, Out, Raw},
     evd, ia,
-    shim::guard,
+    shim::run_call,
 };
 use crate::{
     abi::*,
@@ -33,7 +33,7 @@ fn out<T>(place: &mut T) -> Out<T> {
 }
 
 fn kind_of(call: impl FnOnce() -> Result<()>) -> DAT_RETURN_TYPE {
-    guard("test", Api::Dat2, call) & DAT_TYPE_MASK
+    run_call("test", Api::Dat2, call) & DAT_TYPE_MASK
 }
 
 fn wait(evd: Shared) -> (DAT_RETURN_TYPE, DAT_EVENT_NUMBER) {

@@ -1,7 +1,7 @@
 //! Event dispatchers: making them, filling them and taking from them.
 
 use super::{
-    Event, Handle, Home, Ia, Kind,
+    Event, Handle, Ia, IaCell, Kind,
     dequeue::Shortcuts,
     ia::{ensure_memory, ensure_room},
     wait::Waiter,
@@ -276,8 +276,8 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Sends this IA's async events to `evd`, which is another's, for as long as that exists.
-    pub fn borrow_async_evd(&mut self, home: &'static Home<T>, evd: Handle) {
-        self.borrowed_evd = Some((home, evd, evd.generation()));
+    pub fn borrow_async_evd(&mut self, cell: &'static IaCell<T>, evd: Handle) {
+        self.borrowed_evd = Some((cell, evd, evd.generation()));
     }
 
     /// Queues `event`. Unless it is `notifying`, it wakes nobody.

@@ -1,6 +1,6 @@
 //! The thread that serves an IA's connections, timers and data while the program does not.
 
-use super::{Home, Ia, fail_poisoned_homes};
+use super::{Ia, IaCell, fail_poisoned_ias};
 use crate::{
     sys::{Reactor, StandbyCheck, Wakeup},
     transport::Transport,
@@ -11,60 +11,60 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// With much to move, this thread is back at the gate before one that it woke there is running.
+/// With much to move, this thread is back at the lock before one that it woke there is running.
 /// It lets that one go first, for this long.
 const COURTESY: Duration = Duration::from_micros(200);
 
 /// Returns when the IA that owns `reactor` has closed or failed.
-pub fn run<T: Transport>(home: &Home<T>, reactor: Arc<Reactor>, check: StandbyCheck) {
-    if catch_unwind(AssertUnwindSafe(|| serve(home, &reactor, check))).is_err() {
+pub fn run<T: Transport>(cell: &IaCell<T>, reactor: Arc<Reactor>, check: StandbyCheck) {
+    if catch_unwind(AssertUnwindSafe(|| serve(cell, &reactor, check))).is_err() {
         let is_ours = |ia: &Ia<T>| Arc::ptr_eq(&ia.reactor, &reactor);
-        if let Some(room) = home.gate.enter()
-            && room.ia.as_ref().is_some_and(is_ours)
+        if let Some(guard) = cell.state.lock()
+            && guard.ia.as_ref().is_some_and(is_ours)
         {
-            home.gate.poison();
+            cell.state.poison();
         }
-        fail_poisoned_homes();
+        fail_poisoned_ias();
     }
 }
 
-fn serve<T: Transport>(home: &Home<T>, reactor: &Arc<Reactor>, mut check: StandbyCheck) {
+fn serve<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>, mut check: StandbyCheck) {
     let mut wakeups = Vec::new();
     loop {
         reactor.wait(&mut wakeups, &mut check);
         let woken = Instant::now();
-        while home.gate.is_wanted() && woken.elapsed() < COURTESY {
+        while cell.state.is_wanted() && woken.elapsed() < COURTESY {
             std::thread::yield_now();
         }
-        let at_once = home.gate.try_enter();
+        let at_once = cell.state.try_lock();
         let was_in_a_call = at_once.is_none();
-        let Some(mut room) = at_once.or_else(|| home.gate.enter()) else {
+        let Some(mut guard) = at_once.or_else(|| cell.state.lock()) else {
             return;
         };
-        let Some(ia) = room
+        let Some(ia) = guard
             .ia
             .as_mut()
             .filter(|ia| Arc::ptr_eq(&ia.reactor, reactor))
         else {
             return;
         };
-        let has_failed = home.gate.is_poisoned();
+        let has_failed = cell.state.is_poisoned();
         match has_failed {
             true => ia.fail(),
             false => (wakeups.iter()).for_each(|&wakeup| ia.serve(wakeup, was_in_a_call)),
         }
         let due = std::mem::take(&mut ia.due_agents);
         let (outgoing, borrowed_evd) = (std::mem::take(&mut ia.outgoing), ia.borrowed_evd);
-        drop(room);
+        drop(guard);
         if let Some((lender, evd, generation)) = borrowed_evd.filter(|_| !outgoing.is_empty())
-            && let Some(mut room) = lender.gate.enter()
-            && let Some(lender) = room.ia.as_mut().filter(|_| evd.generation() == generation)
+            && let Some(mut guard) = lender.state.lock()
+            && let Some(lender) = guard.ia.as_mut().filter(|_| evd.generation() == generation)
         {
             outgoing
                 .into_iter()
                 .for_each(|event| lender.deliver_async(evd.index(), event));
         }
-        // Outside the gate, because an agent may make DAT calls.
+        // Outside the lock, because an agent may make DAT calls.
         due.into_iter().for_each(|(agent, evd)| agent.call(evd));
         if has_failed {
             return;

@@ -44,8 +44,8 @@ impl Kind {
     }
 }
 
-/// The memory behind a handle. It is never freed and never leaves its home, and it changes only
-/// inside that home's gate, but for `Home::free_lmr_alone`.
+/// The memory behind a handle. It is never freed and never leaves its cell, and it changes only
+/// under that cell's lock, but for `IaCell::free_lmr_alone`.
 #[repr(C)]
 #[derive(Default)]
 pub struct Slot {
@@ -53,7 +53,7 @@ pub struct Slot {
     table: AtomicUsize,
     mark: AtomicU32,
     index: AtomicU32,
-    home: usize,
+    cell: usize,
     /// Counts the objects that have had this slot.
     generation: AtomicU32,
     pub(super) sleepers: AtomicU32,
@@ -71,10 +71,10 @@ impl Slot {
         self.mark.load(Relaxed) == kind.mark(transport)
     }
 
-    /// The address of the `Home`.
+    /// The address of the `IaCell`.
     #[inline]
-    pub fn home(&self) -> usize {
-        self.home
+    pub fn cell(&self) -> usize {
+        self.cell
     }
 
     /// Once the object is freed, an index that nothing has.
@@ -100,25 +100,25 @@ impl Slot {
     }
 }
 
-/// The handles of one home.
+/// The handles of one cell.
 #[derive(Default)]
 pub struct Handles {
     freed: VecDeque<Handle>,
-    home: usize,
+    cell: usize,
     table: usize,
     transport: u32,
 }
 
 impl Handles {
-    pub fn prepare(&mut self, home: usize, table: usize, transport: u32) {
-        (self.home, self.table, self.transport) = (home, table, transport);
+    pub fn prepare(&mut self, cell: usize, table: usize, transport: u32) {
+        (self.cell, self.table, self.transport) = (cell, table, transport);
     }
 
     pub fn issue(&mut self, kind: Kind, index: usize) -> Handle {
         let rested = self.freed.len() > QUARANTINE;
         let slot = self.freed.pop_front_if(|_| rested).unwrap_or_else(|| {
             Box::leak(Box::new(Slot {
-                home: self.home,
+                cell: self.cell,
                 ..Slot::default()
             }))
         });
@@ -142,8 +142,8 @@ impl Handles {
         }
     }
 
-    /// The index of `handle`'s object, if it is a live one of this kind and home.
+    /// The index of `handle`'s object, if it is a live one of this kind and cell.
     pub fn resolve(&self, handle: Handle, kind: Kind) -> Option<usize> {
-        (handle.is(kind, self.transport) && handle.home == self.home).then(|| handle.index())
+        (handle.is(kind, self.transport) && handle.cell == self.cell).then(|| handle.index())
     }
 }

@@ -1,7 +1,7 @@
 //! An open interface adapter, and its protection zones.
 
 use super::{
-    Agent, Event, Handle, Home, Kind, cno::Cno, cr::Request, ep::Ep, evd::Evd, handle::Handles,
+    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Request, ep::Ep, evd::Evd, handle::Handles,
     lmr::Lmr, rmr::Rmr, service_point::ServicePoint, srq::Srq,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct Ia<T: Transport> {
     pub lent: Option<Box<dyn Any + Send>>,
     pub async_evd: Option<usize>,
     /// The async EVD of another IA, with its generation, where that is to get our events.
-    pub(super) borrowed_evd: Option<(&'static Home<T>, Handle, u32)>,
+    pub(super) borrowed_evd: Option<(&'static IaCell<T>, Handle, u32)>,
     /// Events for it, which the event thread carries over.
     pub(super) outgoing: Vec<Event>,
 

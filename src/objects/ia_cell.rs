@@ -11,7 +11,7 @@ use crate::{
     adapter::Adapter,
     error::{Error, Result, ensure},
     host, settings,
-    sync::{Gate, Guard, Roster},
+    sync::{AppendList, Guard, IaLock},
     sys::{Reactor, StandbyCheck, is_current_thread, reserve_descriptors, spawn_without_signals},
     transport::Transport,
 };
@@ -25,60 +25,62 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// An exit waits no longer for another thread to leave the gate.
+/// An exit waits no longer for another thread to unlock.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 
-static HOMES: Roster<Box<dyn AnyHome>> = Roster::new();
+static CELLS: AppendList<Box<dyn AnyCell>> = AppendList::new();
 
-/// Never freed, so that a stale handle always leads to a gate. Later IAs move in again.
+/// Holds one IA behind its lock. It is never freed, so that a stale handle always leads to a lock,
+/// and later IAs use it again.
 #[repr(C)]
-pub struct Home<T: Transport> {
-    pub gate: Gate<Room<T>>,
+pub struct IaCell<T: Transport> {
+    pub state: IaLock<IaState<T>>,
     taken: AtomicBool,
     pub(super) freed_lmrs: FreedLmrs,
 }
 
-pub struct Room<T: Transport> {
+/// What the lock guards.
+pub struct IaState<T: Transport> {
     pub ia: Option<Ia<T>>,
-    /// The last IA's freed handles, while the room is empty.
+    /// The last IA's freed handles, while there is no IA.
     handles: Handles,
 }
 
-/// Being inside a home's gate.
-pub type Visit<T> = Guard<'static, Room<T>>;
+/// An IA's lock, held.
+pub type IaGuard<T> = Guard<'static, IaState<T>>;
 
-trait AnyHome: Any + Send + Sync {
+trait AnyCell: Any + Send + Sync {
     fn seal(&self);
     fn poison_if_held(&self);
     fn fail_if_poisoned(&self);
     fn announce_exit(&self);
 }
 
-impl<T: Transport> AnyHome for Home<T> {
+impl<T: Transport> AnyCell for IaCell<T> {
     fn seal(&self) {
         self.taken.store(true, Ordering::Relaxed);
-        self.gate.seal();
+        self.state.seal();
     }
 
     fn poison_if_held(&self) {
-        if self.gate.is_held_by_this_thread() {
-            self.gate.poison();
+        if self.state.is_held_by_this_thread() {
+            self.state.poison();
         }
     }
 
     fn fail_if_poisoned(&self) {
-        if self.gate.is_poisoned()
-            && let Some(mut room) = self.gate.enter()
+        if self.state.is_poisoned()
+            && let Some(mut guard) = self.state.lock()
         {
-            let _ = catch_unwind(AssertUnwindSafe(|| room.ia.as_mut().map(Ia::fail)));
+            let _ = catch_unwind(AssertUnwindSafe(|| guard.ia.as_mut().map(Ia::fail)));
         }
     }
 
     fn announce_exit(&self) {
         let start = Instant::now();
-        while !self.gate.is_sealed() && start.elapsed() < EXIT_PATIENCE {
-            if let Some(mut room) = self.gate.try_enter() {
-                if let Some(ia) = &mut room.ia {
+        while !self.state.is_sealed() && start.elapsed() < EXIT_PATIENCE {
+            if let Some(mut guard) = self.state.try_lock() {
+                if let Some(ia) = &mut guard.ia {
                     ia.transport.announce_exit();
                     ia.collect();
                 }
@@ -90,41 +92,41 @@ impl<T: Transport> AnyHome for Home<T> {
 }
 
 /// Puts every IA out of reach, so that a forked child cannot disturb its parent's.
-pub fn seal_homes() {
-    HOMES.iter().for_each(|home| home.seal());
+pub fn seal_ias() {
+    CELLS.iter().for_each(|cell| cell.seal());
 }
 
 /// For a thread that has panicked, before it unwinds.
-pub fn poison_held_homes() {
-    HOMES.iter().for_each(|home| home.poison_if_held());
+pub fn poison_locked_ias() {
+    CELLS.iter().for_each(|cell| cell.poison_if_held());
 }
 
 /// For a thread that has caught a panic.
-pub fn fail_poisoned_homes() {
-    HOMES.iter().for_each(|home| home.fail_if_poisoned());
+pub fn fail_poisoned_ias() {
+    CELLS.iter().for_each(|cell| cell.fail_if_poisoned());
 }
 
 /// Lets peers tell this exit from a death.
 pub fn announce_exit() {
-    HOMES.iter().for_each(|home| home.announce_exit());
+    CELLS.iter().for_each(|cell| cell.announce_exit());
 }
 
-impl<T: Transport> Home<T> {
-    /// Catches up with what happened outside the gate, and checks that `subject` may be used.
+impl<T: Transport> IaCell<T> {
+    /// Catches up with what happened outside the lock, and checks that `subject` may be used.
     #[inline(always)]
-    pub fn admit(&self, room: &mut Room<T>, subject: Handle) -> Result<()> {
-        match self.gate.is_poisoned() || T::REGISTRATION.is_some() && !self.freed_lmrs.is_empty() {
-            true => self.catch_up(room, subject),
+    pub fn admit(&self, guard: &mut IaState<T>, subject: Handle) -> Result<()> {
+        match self.state.is_poisoned() || T::REGISTRATION.is_some() && !self.freed_lmrs.is_empty() {
+            true => self.catch_up(guard, subject),
             false => Ok(()),
         }
     }
 
     #[cold]
-    fn catch_up(&self, room: &mut Room<T>, subject: Handle) -> Result<()> {
-        let Some(ia) = &mut room.ia else {
+    fn catch_up(&self, guard: &mut IaState<T>, subject: Handle) -> Result<()> {
+        let Some(ia) = &mut guard.ia else {
             return Ok(());
         };
-        match self.gate.is_poisoned() {
+        match self.state.is_poisoned() {
             true => ia.fail(),
             false => self.freed_lmrs.tell(ia),
         }
@@ -132,14 +134,14 @@ impl<T: Transport> Home<T> {
     }
 
     fn take_vacant() -> Option<&'static Self> {
-        fn typed<T: Transport>(home: &dyn AnyHome) -> Option<&Home<T>> {
-            (home as &dyn Any).downcast_ref()
+        fn typed<T: Transport>(cell: &dyn AnyCell) -> Option<&IaCell<T>> {
+            (cell as &dyn Any).downcast_ref()
         }
-        let home = HOMES.find_or_add(
-            |home| typed::<T>(&**home).is_some_and(|home| !home.taken.swap(true, Ordering::AcqRel)),
+        let cell = CELLS.find_or_add(
+            |cell| typed::<T>(&**cell).is_some_and(|cell| !cell.taken.swap(true, Ordering::AcqRel)),
             || {
                 Box::new(Self {
-                    gate: Gate::new(Room {
+                    state: IaLock::new(IaState {
                         ia: None,
                         handles: Handles::default(),
                     }),
@@ -148,7 +150,7 @@ impl<T: Transport> Home<T> {
                 })
             },
         );
-        typed(&**home)
+        typed(&**cell)
     }
 
     /// Opens an IA whose handles lead to `table`. Returns it with its async EVD, if it is to
@@ -165,12 +167,12 @@ impl<T: Transport> Home<T> {
         let (transport, description) = T::open(adapter, reactor.clone())?;
         let interface = host::interface_of(description.address.ip());
         let interface = interface.unwrap_or_else(|| description.device_name.clone());
-        let no_home = || Error::of(DAT_INTERNAL_ERROR);
-        let home = Self::take_vacant().ok_or_else(no_home)?;
-        let mut room = home.gate.enter().ok_or_else(no_home)?;
-        let mut handles = std::mem::take(&mut room.handles);
+        let no_cell = || Error::of(DAT_INTERNAL_ERROR);
+        let cell = Self::take_vacant().ok_or_else(no_cell)?;
+        let mut guard = cell.state.lock().ok_or_else(no_cell)?;
+        let mut handles = std::mem::take(&mut guard.handles);
         handles.prepare(
-            std::ptr::from_ref(home).expose_provenance(),
+            std::ptr::from_ref(cell).expose_provenance(),
             table,
             T::INDEX,
         );
@@ -181,33 +183,33 @@ impl<T: Transport> Home<T> {
             reactor.clone(),
             handles,
         );
-        let ia = room.ia.insert(ia);
+        let ia = guard.ia.insert(ia);
         let check = StandbyCheck::every(settings::milliseconds("DAPL_STANDBY_CHECK_MS", 1));
         let started = ia.create_async_evd(async_depth).and_then(|async_evd| {
             let thread =
-                spawn_without_signals("dapl-events", || event_thread::run(home, reactor, check));
+                spawn_without_signals("dapl-events", || event_thread::run(cell, reactor, check));
             ia.thread = Some(thread.map_err(|error| Error::system("start a thread", error))?);
             Ok((ia.handle, async_evd))
         });
         if started.is_err() {
-            home.close(room, false)?;
+            cell.close(guard, false)?;
         }
         started
     }
 
-    pub fn close(&self, mut room: Visit<T>, graceful: bool) -> Result<()> {
-        let is_poisoned = self.gate.is_poisoned();
+    pub fn close(&self, mut guard: IaGuard<T>, graceful: bool) -> Result<()> {
+        let is_poisoned = self.state.is_poisoned();
         let busy =
-            graceful && !is_poisoned && room.ia.as_ref().is_some_and(Ia::has_consumer_objects);
+            graceful && !is_poisoned && guard.ia.as_ref().is_some_and(Ia::has_consumer_objects);
         ensure(!busy, || Error::bad_state(DAT_INVALID_STATE_IA_IN_USE))?;
-        let mut ia = room
+        let mut ia = guard
             .ia
             .take()
             .ok_or(Error::bad_handle(DAT_INVALID_HANDLE_IA))?;
         ia.destroy_everything();
-        room.handles = std::mem::take(&mut ia.handles);
+        guard.handles = std::mem::take(&mut ia.handles);
         ia.reactor.alarm_now();
-        drop(room);
+        drop(guard);
         Stragglers(ia.transport.stragglers().unwrap_or_default()).outwait();
         // A CNO's agent runs on the event thread, and may itself close the IA.
         if let Some(thread) = ia.thread.take().filter(|thread| !is_current_thread(thread)) {

@@ -51,8 +51,8 @@ impl<T: Transport> Lmr<T> {
         end.is_some_and(|end| end <= self.extent.length)
     }
 
-    /// From now on it is freed only inside the gate. Fails if a thread is freeing it already.
-    pub(super) fn confine_to_gate(&mut self) -> Result<()> {
+    /// From now on it is freed only under the lock. Fails if a thread is freeing it already.
+    pub(super) fn confine_to_lock(&mut self) -> Result<()> {
         let is_ours = T::REGISTRATION.is_none()
             || !self.can_be_freed_alone
             || self.handle.replace_registration(None).is_some();
@@ -123,7 +123,7 @@ impl<T: Transport> Ia<T> {
             Error::bad_state(DAT_INVALID_STATE_LMR_IN_USE)
         })?;
         if let Some(registration_of) = T::REGISTRATION {
-            self.lmrs[index].confine_to_gate()?;
+            self.lmrs[index].confine_to_lock()?;
             registration_of(&self.lmrs[index].region).end()?;
         }
         self.destroy_lmr(index);
@@ -133,7 +133,7 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn destroy_lmr(&mut self, index: usize) {
         let mut lmr = self.lmrs.remove(index);
-        let _ = lmr.confine_to_gate();
+        let _ = lmr.confine_to_lock();
         self.transport.deregister(lmr.region);
         self.zones[lmr.zone].users -= 1;
         self.handles.retire(lmr.handle);

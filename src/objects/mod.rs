@@ -1,7 +1,7 @@
 //! DAT's rules, written once for every transport, in safe Rust.
 //!
 //! An [`Ia`] owns all its objects, which name each other by index. A count of users keeps an
-//! object from being freed under another. Everything runs inside the gate of the IA's [`Home`].
+//! object from being freed under another. Everything runs under the lock of the IA's [`IaCell`].
 
 #![forbid(unsafe_code)]
 
@@ -40,7 +40,7 @@ pub use event::{Event, Operation, Transfer};
 pub use handle::{Handle, Kind, Slot};
 pub use ia::Ia;
 pub use ia_cell::{
-    Home, Room, Visit, announce_exit, fail_poisoned_homes, poison_held_homes, seal_homes,
+    IaCell, IaGuard, IaState, announce_exit, fail_poisoned_ias, poison_locked_ias, seal_ias,
 };
 pub use lmr::Origin;
 pub use post::Order;

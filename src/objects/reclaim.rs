@@ -1,6 +1,6 @@
-//! Taking memory back from peers without keeping the gate, or without needing it.
+//! Taking memory back from peers without keeping the lock, or without needing it.
 
-use super::{Handle, Home, Ia, Kind};
+use super::{Handle, Ia, IaCell, Kind};
 use crate::{
     error::Result,
     transport::{Straggler, Transport},
@@ -13,7 +13,7 @@ use std::{
     },
 };
 
-/// The peers' copies that a call must outwait once it has left the gate.
+/// The peers' copies that a call must outwait once it has unlocked.
 #[must_use]
 pub struct Stragglers(pub(super) Vec<Arc<dyn Straggler>>);
 
@@ -58,7 +58,7 @@ impl<T: Transport> Ia<T> {
     }
 }
 
-/// LMRs that were freed outside the gate, with their generations, until their IA forgets them.
+/// LMRs that were freed outside the lock, with their generations, until their IA forgets them.
 #[derive(Default)]
 pub(super) struct FreedLmrs {
     any: AtomicBool,
@@ -88,13 +88,13 @@ impl FreedLmrs {
     }
 }
 
-impl<T: Transport> Home<T> {
-    /// Frees an LMR that has a `Registration`. After `None` it must be freed inside the gate.
+impl<T: Transport> IaCell<T> {
+    /// Frees an LMR that has a `Registration`. After `None` it must be freed under the lock.
     ///
-    /// Drivers call the program's `malloc` and `free` inside the gate, and those may free an LMR:
+    /// Drivers call the program's `malloc` and `free` under the lock, and those may free an LMR:
     /// on that same thread, or on another that holds the lock that the driver is waiting for.
     pub fn free_lmr_alone(&self, lmr: Handle) -> Option<Result<()>> {
-        if self.gate.is_sealed() || self.gate.is_poisoned() {
+        if self.state.is_sealed() || self.state.is_poisoned() {
             return None;
         }
         let generation = lmr.generation();

@@ -86,7 +86,7 @@ impl<T: Transport> Ia<T> {
     pub fn bind_rmr(&mut self, index: usize, bind: Bind) -> Result<u32> {
         let target = self.check_bind(index, &bind)?;
         if let Some((lmr, _)) = target {
-            self.lmrs[lmr].confine_to_gate()?;
+            self.lmrs[lmr].confine_to_lock()?;
         }
         let (ep, handle) = (bind.ep, self.rmrs[index].handle);
         let post = Post::new(

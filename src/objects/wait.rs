@@ -1,6 +1,6 @@
-//! Blocking on an EVD or a CNO: poll for a moment, then sleep outside the gate.
+//! Blocking on an EVD or a CNO: poll for a moment, then sleep outside the lock.
 
-use super::{Event, Handle, Home, Ia, Visit, evd::Evd};
+use super::{Event, Handle, Ia, IaCell, IaGuard, evd::Evd};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -30,10 +30,10 @@ pub(super) struct Waiter {
     pub watching: bool,
 }
 
-/// A thread's stay in a wait. The object that it waits on can vanish only with the whole IA.
-struct Stay<T: Transport> {
-    home: &'static Home<T>,
-    visit: Option<Visit<T>>,
+/// A `dat_evd_wait` or `dat_cno_wait` in progress. Its EVD or CNO can vanish only with the whole IA.
+struct Wait<T: Transport> {
+    cell: &'static IaCell<T>,
+    guard: Option<IaGuard<T>>,
     subject: Handle,
     generation: u32,
     start: Instant,
@@ -42,17 +42,17 @@ struct Stay<T: Transport> {
     withdraw: fn(&mut Ia<T>, usize),
 }
 
-impl<T: Transport> Stay<T> {
+impl<T: Transport> Wait<T> {
     fn new(
-        home: &'static Home<T>,
-        visit: Visit<T>,
+        cell: &'static IaCell<T>,
+        guard: IaGuard<T>,
         subject: Handle,
         timeout: DAT_TIMEOUT,
         withdraw: fn(&mut Ia<T>, usize),
     ) -> Self {
         Self {
-            home,
-            visit: Some(visit),
+            cell,
+            guard: Some(guard),
             subject,
             generation: subject.generation(),
             start: Instant::now(),
@@ -63,44 +63,45 @@ impl<T: Transport> Stay<T> {
     }
 
     fn ia(&mut self) -> Result<&mut Ia<T>> {
-        let room = self
-            .visit
+        let guard = self
+            .guard
             .as_mut()
             .filter(|_| self.subject.generation() == self.generation);
-        room.and_then(|room| room.ia.as_mut())
+        guard
+            .and_then(|guard| guard.ia.as_mut())
             .ok_or(Error::of(DAT_ABORT))
     }
 
-    fn outside(&mut self, pause: impl FnOnce()) -> Result<&mut Ia<T>> {
-        self.visit = None;
+    fn unlocked(&mut self, pause: impl FnOnce()) -> Result<&mut Ia<T>> {
+        self.guard = None;
         pause();
-        self.come_back()
+        self.lock_again()
     }
 
-    fn come_back(&mut self) -> Result<&mut Ia<T>> {
-        self.visit = self.home.gate.enter();
-        if let Some(room) = &mut self.visit {
-            self.home.admit(room, self.subject)?;
+    fn lock_again(&mut self) -> Result<&mut Ia<T>> {
+        self.guard = self.cell.state.lock();
+        if let Some(guard) = &mut self.guard {
+            self.cell.admit(guard, self.subject)?;
         }
         self.ia()
     }
 
-    /// Sleeps outside the gate, and then calls `awake` inside it. If the thread is cancelled
-    /// meanwhile it does that too, and ends the stay.
-    fn doze(
+    /// Sleeps outside the lock, and then calls `awake` under it. If the thread is cancelled
+    /// meanwhile it does that too, and ends the wait.
+    fn sleep_unlocked(
         &mut self,
         sleep: impl FnOnce(&mut dyn FnMut()),
         awake: impl Fn(&mut Ia<T>),
     ) -> Result<()> {
-        self.visit = None;
+        self.guard = None;
         sleep(&mut || {
             let _ = self
-                .come_back()
+                .lock_again()
                 .map(&awake)
                 .and_then(|()| self.end().map(drop));
-            self.visit = None;
+            self.guard = None;
         });
-        self.come_back().map(awake)
+        self.lock_again().map(awake)
     }
 
     fn end(&mut self) -> Result<&mut Ia<T>> {
@@ -124,13 +125,13 @@ impl<T: Transport> Stay<T> {
             && spun < limit
         {
             if may_yield && spun > YIELD_AFTER {
-                self.outside(std::thread::yield_now)?;
+                self.unlocked(std::thread::yield_now)?;
                 if self.start.elapsed() > spun + LONGEST_YIELD {
                     self.ia()?.unyielding_spins = SPINS_WITHOUT_YIELDING;
                 }
             }
             for _ in 0..POLLS_PER_CLOCK_READING {
-                let ia = self.outside(std::hint::spin_loop)?;
+                let ia = self.unlocked(std::hint::spin_loop)?;
                 let Some(evd) = evd(ia) else { return Ok(None) };
                 ia.poll(evd);
                 if let Some(found) = check(ia) {
@@ -172,11 +173,11 @@ impl<T: Transport> Stay<T> {
                     ia.collect();
                     ia.reactor.resign();
                 };
-                self.doze(|abandon| reactor.sleep_as_leader(left, abandon), resign)?;
+                self.sleep_unlocked(|abandon| reactor.sleep_as_leader(left, abandon), resign)?;
             } else {
                 let ticket = subject.signal.ticket();
                 subject.sleepers.fetch_add(1, Relaxed);
-                self.doze(
+                self.sleep_unlocked(
                     |abandon| subject.signal.sleep(ticket, left, abandon),
                     |_| _ = subject.sleepers.fetch_sub(1, Relaxed),
                 )?;
@@ -236,14 +237,14 @@ impl<T: Transport> Ia<T> {
 
 /// Waits for `threshold` events. `report` gets the first, or none on a timeout, and how many remain.
 pub fn wait_for_event<T: Transport>(
-    home: &'static Home<T>,
-    mut visit: Visit<T>,
+    cell: &'static IaCell<T>,
+    mut guard: IaGuard<T>,
     evd: Handle,
     (timeout, threshold): (DAT_TIMEOUT, usize),
     report: impl FnOnce(&Ia<T>, Option<Event>, usize),
 ) -> Result<()> {
     let index = evd.index();
-    let ia = visit.ia.as_mut().ok_or(Error::of(DAT_ABORT))?;
+    let ia = guard.ia.as_mut().ok_or(Error::of(DAT_ABORT))?;
     if ia.begin_wait(index, threshold)? {
         ia.take_waited(index, report);
         return Ok(());
@@ -271,12 +272,12 @@ pub fn wait_for_event<T: Transport>(
         (_, failed) => failed.then(|| Err(Evd::<T>::failure())),
     };
 
-    let mut stay = Stay::new(home, visit, evd, timeout, |ia, evd| {
+    let mut wait = Wait::new(cell, guard, evd, timeout, |ia, evd| {
         ia.set_waiter(evd, None)
     });
-    let mut outcome = stay.spin(|_| spins.then_some(index), &mut check)?;
+    let mut outcome = wait.spin(|_| spins.then_some(index), &mut check)?;
     if outcome.is_none() {
-        let ia = stay.ia()?;
+        let ia = wait.ia()?;
         ia.evds[index].count(DCNT_EVD_WAIT_BLOCKED);
         if let Some(waiter) = ia.evds[index]
             .waiter
@@ -286,9 +287,9 @@ pub fn wait_for_event<T: Transport>(
             waiter.watching = true;
             ia.update_watch(index);
         }
-        outcome = stay.sleep(for_data, &mut check)?;
+        outcome = wait.sleep(for_data, &mut check)?;
     }
-    let ia = stay.end()?;
+    let ia = wait.end()?;
     let Some(outcome) = outcome else {
         report(ia, None, ia.evds[index].events.len());
         return Err(ia.evds[index].nothing_found(DAT_TIMEOUT_EXPIRED));
@@ -299,8 +300,8 @@ pub fn wait_for_event<T: Transport>(
 /// Waits for one of the CNO's EVDs to trigger it. `None` means that the time ran out, or that
 /// the last of them was freed.
 pub fn wait_for_trigger<T: Transport>(
-    home: &'static Home<T>,
-    visit: Visit<T>,
+    cell: &'static IaCell<T>,
+    guard: IaGuard<T>,
     cno: Handle,
     timeout: DAT_TIMEOUT,
 ) -> Result<Option<Handle>> {
@@ -310,10 +311,10 @@ pub fn wait_for_trigger<T: Transport>(
         evds.find(|&evd| ia.evds[evd].completions.is_some())
     };
 
-    let mut stay = Stay::new(home, visit, cno, timeout, |ia, cno| {
+    let mut wait = Wait::new(cell, guard, cno, timeout, |ia, cno| {
         ia.cnos[cno].waiters -= 1
     });
-    let ia = stay.ia()?;
+    let ia = wait.ia()?;
     ia.cnos[index].waiters += 1;
     let desertions = ia.cnos[index].desertions;
     let mut check = |ia: &mut Ia<T>| match ia.take_trigger(index) {
@@ -323,11 +324,11 @@ pub fn wait_for_trigger<T: Transport>(
     let for_data = with_data(ia).is_some();
     let mut evd = check(ia);
     if evd.is_none() {
-        evd = stay.spin(with_data, &mut check)?;
+        evd = wait.spin(with_data, &mut check)?;
     }
     if evd.is_none() {
-        evd = stay.sleep(for_data, &mut check)?;
+        evd = wait.sleep(for_data, &mut check)?;
     }
-    stay.end()?;
+    wait.end()?;
     Ok(evd.flatten())
 }

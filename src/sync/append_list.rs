@@ -3,14 +3,14 @@
 use once_cell::race::OnceBox;
 
 /// A list that only grows. Its items stay at their addresses until the process ends.
-pub struct Roster<T>(OnceBox<Node<T>>);
+pub struct AppendList<T>(OnceBox<Node<T>>);
 
 struct Node<T> {
     item: T,
-    rest: Roster<T>,
+    rest: AppendList<T>,
 }
 
-impl<T> Roster<T> {
+impl<T> AppendList<T> {
     pub const fn new() -> Self {
         Self(OnceBox::new())
     }
@@ -37,7 +37,7 @@ impl<T> Roster<T> {
     }
 }
 
-impl<T> Default for Roster<T> {
+impl<T> Default for AppendList<T> {
     fn default() -> Self {
         Self::new()
     }

@@ -1,7 +1,7 @@
-//! Exclusive entry to an adapter for the price of one atomic operation.
+//! The lock of an IA, which costs one atomic operation.
 //!
 //! A thread spins for a moment, and then queues. Whoever is running may overtake the head of the
-//! queue, which is quickest, but only for `PATIENCE`: then the gate is kept for the head.
+//! queue, which is quickest, but only for `PATIENCE`: then the lock is kept for the head.
 
 use super::primitives::{
     AtomicU32, AtomicU64, AtomicUsize, Ordering::*, SPINS, fence, futex, nanoseconds, spin_loop,
@@ -15,58 +15,58 @@ use std::{
 
 // The holder, where it is not a thread.
 const OPEN: usize = 0;
-/// Only the head of the queue may enter.
+/// Only the head of the queue may take it.
 const KEPT: usize = 1;
 const SEALED: usize = 2;
 
-/// Counted among those queued, so that every leaving takes the slow way.
+/// Counted among those queued, so that every unlock takes the slow way.
 const POISONED: u32 = 1 << 31;
 
 const PATIENCE: Duration = Duration::from_micros(50);
-/// Leaving is a plain store, which can miss a thread that is just going to sleep. That thread
+/// Unlocking is a plain store, which can miss a thread that is just going to sleep. That thread
 /// loses this long at most.
 const MISSED_WAKE_BOUND: Duration = Duration::from_micros(500);
 
 /// Admits one thread at a time to `T`. The holder comes first, so one register serves for both.
 #[repr(C)]
-pub struct Gate<T> {
+pub struct IaLock<T> {
     holder: AtomicUsize,
     queued: AtomicU32,
     next_ticket: AtomicU32,
     head_ticket: AtomicU32,
     /// The head sleeps on it.
-    bell: AtomicU32,
+    wakes: AtomicU32,
     head_since: AtomicU64,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: `value` is reached only through a `Guard`, of which there is one at a time.
-unsafe impl<T: Send> Sync for Gate<T> {}
+unsafe impl<T: Send> Sync for IaLock<T> {}
 
-pub struct Guard<'a, T>(&'a Gate<T>, std::marker::PhantomData<&'a mut T>);
+pub struct Guard<'a, T>(&'a IaLock<T>, std::marker::PhantomData<&'a mut T>);
 
-impl<T> Gate<T> {
+impl<T> IaLock<T> {
     pub fn new(value: T) -> Self {
         Self {
             holder: AtomicUsize::new(OPEN),
             queued: AtomicU32::new(0),
             next_ticket: AtomicU32::new(0),
             head_ticket: AtomicU32::new(0),
-            bell: AtomicU32::new(0),
+            wakes: AtomicU32::new(0),
             head_since: AtomicU64::new(0),
             value: UnsafeCell::new(value),
         }
     }
 
-    /// `None` if the gate is sealed, or if this thread is inside already.
+    /// `None` if the lock is sealed, or if this thread holds it already.
     #[inline(always)]
-    pub fn enter(&self) -> Option<Guard<'_, T>> {
+    pub fn lock(&self) -> Option<Guard<'_, T>> {
         (self.take(OPEN) || self.contend()).then(|| Guard(self, std::marker::PhantomData))
     }
 
-    /// `None` unless the gate is open right now. A poisoned one never is.
+    /// `None` unless the lock is open right now. A poisoned one never is.
     #[inline(always)]
-    pub fn try_enter(&self) -> Option<Guard<'_, T>> {
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         if !self.take(OPEN) {
             std::hint::cold_path();
             return None;
@@ -83,7 +83,7 @@ impl<T> Gate<T> {
         self.holder.load(Relaxed) == this_thread()
     }
 
-    /// Refuses entry for good. For a forked child, whose copy may have been held at the fork.
+    /// Refuses everyone for good. For a forked child, whose copy may have been held at the fork.
     pub fn seal(&self) {
         self.holder.store(SEALED, Relaxed);
     }
@@ -92,7 +92,7 @@ impl<T> Gate<T> {
         self.holder.load(Relaxed) == SEALED
     }
 
-    /// For the thread that is inside, when it is about to leave `T` half changed.
+    /// For the thread that holds it, when it is about to leave `T` half changed.
     pub fn poison(&self) {
         self.queued.fetch_or(POISONED, Relaxed);
     }
@@ -109,7 +109,7 @@ impl<T> Gate<T> {
             .is_ok()
     }
 
-    /// Spins for the gate to be open, or at most `KEPT`.
+    /// Spins for the lock to be open, or at most `KEPT`.
     fn spin(&self, most: usize) -> bool {
         (0..SPINS).any(|_| {
             let holder = self.holder.load(Relaxed);
@@ -143,10 +143,10 @@ impl<T> Gate<T> {
         {
             futex::wait(&self.head_ticket, head, None);
         }
-        while let rung = self.bell.load(Acquire)
+        while let seen = self.wakes.load(Acquire)
             && !self.spin(KEPT)
         {
-            futex::wait(&self.bell, rung, Some(MISSED_WAKE_BOUND));
+            futex::wait(&self.wakes, seen, Some(MISSED_WAKE_BOUND));
         }
         self.queued.fetch_sub(1, Relaxed);
         // The next one's patience starts now, or our slow waking would use it up.
@@ -161,18 +161,18 @@ impl<T> Gate<T> {
 
     #[cold]
     #[inline(never)]
-    fn leave_to_the_queue(&self) {
+    fn unlock_for_the_queue(&self) {
         let waited = nanoseconds().saturating_sub(self.head_since.load(Relaxed));
         let is_kept = waited >= PATIENCE.as_nanos() as u64 || self.is_poisoned();
         self.holder
             .store(if is_kept { KEPT } else { OPEN }, Release);
-        self.bell.fetch_add(1, Release);
-        futex::hand_over(&self.bell);
+        self.wakes.fetch_add(1, Release);
+        futex::hand_over(&self.wakes);
     }
 }
 
 impl<T> Guard<'_, T> {
-    /// Leaves and wakes nobody, for a thread that is about to enter again.
+    /// Unlocks and wakes nobody, for a thread that is about to lock again.
     #[inline(always)]
     pub fn step_out(self) {
         std::mem::ManuallyDrop::new(self)
@@ -187,7 +187,7 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         match self.0.queued.load(Relaxed) {
             0 => self.0.holder.store(OPEN, Release),
-            _ => self.0.leave_to_the_queue(),
+            _ => self.0.unlock_for_the_queue(),
         }
     }
 }

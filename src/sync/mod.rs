@@ -7,8 +7,8 @@ mod append_list;
 mod ia_lock;
 mod signal;
 
-pub use append_list::Roster;
-pub use ia_lock::{Gate, Guard};
+pub use append_list::AppendList;
+pub use ia_lock::{Guard, IaLock};
 pub use signal::Signal;
 
 pub mod primitives {

@@ -1,10 +1,10 @@
-//! Sleeping outside a gate without missing what happens inside it.
+//! Sleeping outside a lock without missing what happens under it.
 
 use super::primitives::{AtomicU32, Ordering, futex};
 use std::time::Duration;
 
-/// A sleeper takes a `ticket` inside the gate, leaves, and calls `sleep`. A `wake` made inside
-/// the gate after the ticket was taken ends that sleep, whether it has begun or not.
+/// A sleeper takes a `ticket` under the lock, unlocks, and calls `sleep`. A `wake` made under
+/// the lock after the ticket was taken ends that sleep, whether it has begun or not.
 #[derive(Default)]
 pub struct Signal(AtomicU32);
 

@@ -3,7 +3,7 @@
 //! A transport has control descriptors, which only the event thread serves, and one data
 //! descriptor. The event thread watches that too, except while an application thread does:
 //! either asleep on it (the leader), or by polling (the event thread is then on standby).
-//! All methods but `wait` and `sleep_as_leader` are called inside the adapter's gate.
+//! All methods but `wait` and `sleep_as_leader` are called under the adapter's lock.
 
 use super::{
     Epoll, Private, Readiness,
@@ -208,7 +208,7 @@ impl Reactor {
         }
     }
 
-    /// The event thread's sleep. It never enters the gate, so standby costs a poller little.
+    /// The event thread's sleep. It never takes the lock, so standby costs a poller little.
     pub fn wait(&self, wakeups: &mut Vec<Wakeup>, check: &mut StandbyCheck) {
         let mut ready = ArrayVec::new();
         wakeups.clear();

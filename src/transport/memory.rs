@@ -1,4 +1,4 @@
-//! The ends of a peer's access to memory that are reached outside the gate.
+//! The ends of a peer's access to memory that are reached outside the lock.
 
 use crate::error::Result;
 use std::ops::Range;

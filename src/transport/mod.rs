@@ -1,8 +1,8 @@
 //! The seam between DAT's rules (`objects`) and the ways of moving data.
 //!
-//! Every method runs inside the adapter's gate, so a transport needs no locks of its own, and no
+//! Every method runs under the adapter's lock, so a transport needs no locks of its own, and no
 //! method may wait for a peer. Calls go down; what happens comes up through `next_completion`
-//! and `next_notice`, which `objects` empties before it leaves the gate. Things are destroyed
+//! and `next_notice`, which `objects` empties before it leaves the lock. Things are destroyed
 //! before what they were made from, and before the transport is dropped.
 
 mod cm;
@@ -78,7 +78,7 @@ pub trait Transport: Sized + Send + 'static {
     /// `Some` if one poll serves every EVD. It is then made for those that take no completions
     /// too: Intel MPI spins on such a one while it watches memory.
     const COMMON_POLL: Option<Self::Completions> = None;
-    /// `Some` if a region can be deregistered outside the gate.
+    /// `Some` if a region can be deregistered outside the lock.
     const REGISTRATION: Option<RegistrationOf<Self::Region>> = None;
 
     type Zone: Send;

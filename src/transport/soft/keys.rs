@@ -289,7 +289,7 @@ impl Memory<'_> {
             let grant = self.0.grant(place.key).ok_or(Violation::KEY)?;
             grant.locate(place.address, length, scope, wanted)?
         };
-        // SAFETY: registered memory stays mapped until its LMR is freed, inside the gate.
+        // SAFETY: registered memory stays mapped until its LMR is freed, under the lock.
         Ok(unsafe { Span::new(address as usize, length as usize) })
     }
 

@@ -10,7 +10,7 @@ use std::{
 /// The end of a write that always lands in strict order, and after all that is before it.
 pub const ORDERED_TAIL: usize = 128;
 
-/// Memory that stays valid until the gate is left. It has the layout of `iovec`.
+/// Memory that stays valid while the lock is held. It has the layout of `iovec`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Span {

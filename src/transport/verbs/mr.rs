@@ -77,7 +77,7 @@ impl Pinned {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For a region that `objects` frees only inside the gate.
+    /// For a region that `objects` frees only under the lock.
     pub fn raw(&self) -> *mut ibv_mr {
         self.lock().as_ref().map_or(null_mut(), Owned::raw)
     }

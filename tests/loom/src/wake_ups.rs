@@ -108,7 +108,7 @@ fn a_record_that_sends_no_wake_up_is_found_by_the_one_before() {
 }
 
 #[test]
-fn a_waiter_that_has_left_the_gate_is_still_woken() {
+fn a_waiter_that_has_unlocked_is_still_woken() {
     loom::model(|| {
         let shared = Arc::new((Mutex::new(false), Signal::default()));
         let far = shared.clone();

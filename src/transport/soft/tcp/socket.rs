@@ -1,4 +1,4 @@
-//! The system calls of a TCP link. None is a cancellation point, for they run inside the gate.
+//! The system calls of a TCP link. None is a cancellation point, for they run under the lock.
 
 use crate::{sys::Private, transport::soft::span::Span};
 use rustix::{

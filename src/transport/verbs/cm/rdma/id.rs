@@ -148,7 +148,7 @@ pub struct Offer {
 
 impl Id {
     pub fn set_token(&self, token: Token) {
-        // SAFETY: the field is the application's, and is read only inside the gate.
+        // SAFETY: the field is the application's, and is read only under the lock.
         unsafe { (*self.0.raw()).context = without_provenance_mut(token) };
     }
 
