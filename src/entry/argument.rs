@@ -46,7 +46,7 @@ arguments! {
     [T] Out<T> = *mut T, |value| Self(value);
     // SAFETY: every member is a 64-bit word, valid whatever its bits.
     [] Cookie = DAT_CONTEXT, |value| Self(unsafe { value.as_64 });
-    [] Region = DAT_REGION_DESCRIPTION, |value| Self(value);
+    [] RegionDescription = DAT_REGION_DESCRIPTION, |value| Self(value);
     [] Proxy = DAT_OS_WAIT_PROXY_AGENT, |value| proxy_of(value);
 }
 
@@ -215,9 +215,9 @@ pub fn address_for_c(address: &SockAddr) -> DAT_IA_ADDRESS_PTR {
     address.as_ptr().cast_mut().cast()
 }
 
-pub struct Region(DAT_REGION_DESCRIPTION);
+pub struct RegionDescription(DAT_REGION_DESCRIPTION);
 
-impl Region {
+impl RegionDescription {
     pub fn address(&self) -> u64 {
         self.handle().0.expose_provenance() as u64
     }

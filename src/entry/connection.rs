@@ -4,7 +4,7 @@ use super::argument::{Address, Bytes, Out, Raw, address_for_c, is_graceful, opti
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{Dial, Kind},
+    objects::{ConnectArgs, Kind},
     transport::Transport,
 };
 use std::ptr;
@@ -40,14 +40,14 @@ pub fn ep_connect<T: Transport>(
     flags: DAT_CONNECT_FLAGS,
 ) -> Result<()> {
     ep.with::<T, _>(Kind::Ep, |ia, ep| {
-        let dial = Dial {
+        let args = ConnectArgs {
             address: address.read(2)?,
             qualifier: nonzero(qualifier, 3)?,
             timeout: nonzero(timeout, 4)?,
             private_data: &data.read(size, 6)?,
         };
         check_service(qos, 7, flags)?;
-        ia.connect(ep, dial)
+        ia.connect(ep, args)
     })
 }
 
@@ -66,7 +66,7 @@ pub fn ep_dup_connect<T: Transport>(
         let (address, qualifier) = ia.peer_of(original)?;
         ia.connect(
             ep,
-            Dial {
+            ConnectArgs {
                 address,
                 qualifier,
                 timeout,
@@ -85,13 +85,13 @@ pub fn ep_common_connect<T: Transport>(
 ) -> Result<()> {
     ep.with::<T, _>(Kind::Ep, |ia, ep| {
         let address = address.read(2)?;
-        let dial = Dial {
+        let args = ConnectArgs {
             address,
             qualifier: nonzero(address.port(), 2)?.into(),
             timeout: nonzero(timeout, 3)?,
             private_data: &data.read(size, 5)?,
         };
-        ia.connect(ep, dial)
+        ia.connect(ep, args)
     })
 }
 
@@ -105,7 +105,7 @@ pub fn cr_query<T: Transport>(
     param: Out<DAT_CR_PARAM>,
 ) -> Result<()> {
     cr.with::<T, _>(Kind::Cr, |ia, cr| {
-        let request = &mut ia.requests[cr];
+        let request = &mut ia.crs[cr];
         param.answer(mask, DAT_CR_FIELD_ALL, || DAT_CR_PARAM {
             remote_ia_address_ptr: address_for_c(&request.peer_for_c),
             remote_port_qual: request.peer.port().into(),

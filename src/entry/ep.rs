@@ -76,7 +76,7 @@ fn setup_from_c<T: Transport>(ia: &Ia<T>, parts: Parts, attributes: Attributes) 
         && connect.of(ia, Kind::Evd).is_err();
     let connect = if is_foreign { Raw::NULL } else { connect };
     Ok(Setup {
-        zone: pz.optional_of(ia, Kind::Pz)?,
+        pz: pz.optional_of(ia, Kind::Pz)?,
         receive_evd: receive.evd_of(ia, DAT_EVD_DTO_FLAG, DAT_INVALID_HANDLE_EVD_RECV)?,
         request_evd: request.evd_of(ia, request_flags, DAT_INVALID_HANDLE_EVD_REQUEST)?,
         connect_evd: connect.evd_of(ia, DAT_EVD_CONNECTION_FLAG, DAT_INVALID_HANDLE_EVD_CONN)?,
@@ -155,7 +155,7 @@ pub fn parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_EP_PARAM {
             .as_ref()
             .map_or(ptr::null_mut(), |peer| address_for_c(&peer.address)),
         remote_port_qual: ep.peer.as_ref().map_or(0, |peer| peer.qualifier),
-        pz_handle: optional_for_c(ep.setup.zone.map(|zone| ia.zones[zone].handle)),
+        pz_handle: optional_for_c(ep.setup.pz.map(|pz| ia.pzs[pz].handle)),
         recv_evd_handle: evd(ep.setup.receive_evd),
         request_evd_handle: evd(ep.setup.request_evd),
         connect_evd_handle: evd(ep.setup.connect_evd),

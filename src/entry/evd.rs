@@ -125,12 +125,12 @@ pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> 
         Some(ia) => ia.poll_for_transfer(
             handle.index(),
             #[inline(always)]
-            |evd, transfer| fields.set_completion(for_c(evd), transfer),
+            |evd, completion| fields.set_completion(for_c(evd), completion),
         ),
         None => Found::NotTried,
     };
     match found {
-        Found::Transfer => DAT_SUCCESS,
+        Found::Dto => DAT_SUCCESS,
         Found::Nothing(empty) => empty.status(),
         Found::Several(evd) => answer::<C>(dequeue_polled(guard, evd, fields)),
         Found::NotTried => answer::<C>(dequeue_queued(guard, handle, fields)),
@@ -159,7 +159,7 @@ fn dequeue_queued<T: Transport>(
         return Err(Error::bad_handle(DAT_INVALID_HANDLE1));
     };
     match ia.take_transfer(evd.index()) {
-        Some(transfer) => event.set_completion(for_c(evd), transfer),
+        Some(completion) => event.set_completion(for_c(evd), completion),
         None => dequeue_any(ia, evd, event)?,
     }
     Ok(())

@@ -6,29 +6,29 @@ use super::{
 };
 use crate::{
     abi::*,
-    objects::{Event, Ia, Operation, Transfer},
+    objects::{DtoCompletion, Event, Ia, Operation},
     transport::Transport,
 };
 use std::ptr;
 
 pub trait CEvent {
-    fn set_transfer(&mut self, transfer: &Transfer);
+    fn set_dto_completion(&mut self, completion: &DtoCompletion);
     fn set_other(&mut self, number: DAT_EVENT_NUMBER, data: DAT_EVENT_DATA);
     fn set_evd(&mut self, evd: DAT_EVD_HANDLE);
     /// The pointer of a software event.
     fn software_pointer(&self) -> Option<usize>;
 
     #[inline(always)]
-    fn set_completion(&mut self, evd: DAT_EVD_HANDLE, transfer: Transfer) {
+    fn set_completion(&mut self, evd: DAT_EVD_HANDLE, completion: DtoCompletion) {
         self.set_evd(evd);
-        self.set_transfer(&transfer);
+        self.set_dto_completion(&completion);
     }
 
     #[inline(always)]
     fn set<T: Transport>(&mut self, ia: &Ia<T>, evd: DAT_EVD_HANDLE, event: Event) {
         self.set_evd(evd);
         match event {
-            Event::Transfer(transfer) => self.set_transfer(&transfer),
+            Event::Dto(completion) => self.set_dto_completion(&completion),
             other => {
                 let (number, data) = convert(ia, other);
                 self.set_other(number, data);
@@ -57,20 +57,25 @@ impl CEvent for Unaligned<DAT_EVENT> {
     common_fields!();
 
     #[inline(always)]
-    fn set_transfer(&mut self, transfer: &Transfer) {
+    fn set_dto_completion(&mut self, completion: &DtoCompletion) {
         self.0.event_number = DAT_DTO_COMPLETION_EVENT;
         self.0.event_data.dto_completion_event_data = DAT_DTO_COMPLETION_EVENT_DATA {
-            ep_handle: for_c(transfer.ep),
+            ep_handle: for_c(completion.ep),
             user_cookie: DAT_CONTEXT {
-                as_64: transfer.cookie,
+                as_64: completion.cookie,
             },
-            status: transfer.status,
-            transfered_length: transfer.length,
-            operation: transfer.operation as u32,
-            rmr_context: transfer.extra,
+            status: completion.status,
+            transfered_length: completion.length,
+            operation: completion.operation as u32,
+            rmr_context: completion.extra,
         };
-        if transfer.operation as u32 >= DAT_DTO_EXTENSION_BASE {
-            set_extension(self, transfer.operation, transfer.status, transfer.extra);
+        if completion.operation as u32 >= DAT_DTO_EXTENSION_BASE {
+            set_extension(
+                self,
+                completion.operation,
+                completion.status,
+                completion.extra,
+            );
         }
     }
 
@@ -113,15 +118,15 @@ impl CEvent for Unaligned<v1::DAT_EVENT> {
     common_fields!();
 
     #[inline(always)]
-    fn set_transfer(&mut self, transfer: &Transfer) {
+    fn set_dto_completion(&mut self, completion: &DtoCompletion) {
         self.0.event_number = DAT_DTO_COMPLETION_EVENT;
         self.0.event_data.dto_completion_event_data = v1::DAT_DTO_COMPLETION_EVENT_DATA {
-            ep_handle: for_c(transfer.ep),
+            ep_handle: for_c(completion.ep),
             user_cookie: DAT_CONTEXT {
-                as_64: transfer.cookie,
+                as_64: completion.cookie,
             },
-            status: transfer.status,
-            transfered_length: transfer.length.into(),
+            status: completion.status,
+            transfered_length: completion.length.into(),
         };
     }
 
@@ -137,7 +142,7 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
     // SAFETY: integers and pointers are valid when zeroed.
     let mut data: DAT_EVENT_DATA = unsafe { std::mem::zeroed() };
     let number = match event {
-        Event::Transfer(_) => DAT_DTO_COMPLETION_EVENT,
+        Event::Dto(_) => DAT_DTO_COMPLETION_EVENT,
         Event::Bind {
             rmr,
             cookie,
@@ -150,10 +155,10 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
             };
             DAT_RMR_BIND_COMPLETION_EVENT
         }
-        Event::Request {
+        Event::Cr {
             service_point,
             qualifier,
-            request,
+            cr,
         } => {
             data.cr_arrival_event_data = DAT_CR_ARRIVAL_EVENT_DATA {
                 sp_handle: DAT_SP_HANDLE {
@@ -161,7 +166,7 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
                 },
                 local_ia_address_ptr: address_for_c(&ia.address),
                 conn_qual: qualifier,
-                cr_handle: for_c(request),
+                cr_handle: for_c(cr),
                 truncate_flag: DAT_FALSE,
             };
             DAT_CONNECTION_REQUEST_EVENT

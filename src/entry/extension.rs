@@ -12,7 +12,7 @@ use crate::{
     adapter::Api,
     error::{Error, Result, ensure},
     objects::{Kind, counter_name},
-    transport::{Transport, Work},
+    transport::{Opcode, Transport},
 };
 use std::{
     ffi::{c_int, c_void},
@@ -119,9 +119,9 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut Arguments) -> R
                 (handle, Kind::Ep),
                 segments,
                 (cookie, flags),
-                |ia, ep, order| {
-                    let remote = write_target(&order, remote.range(5)?)?;
-                    ia.post_request(ep, Work::WriteWithImmediate(remote, immediate), order)
+                |ia, ep, dto| {
+                    let remote = write_target(&dto, remote.range(5)?)?;
+                    ia.post_request(ep, Opcode::WriteWithImmediate(remote, immediate), dto)
                 },
             )
         }
@@ -134,25 +134,25 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut Arguments) -> R
                 (handle, Kind::Ep),
                 Segments(1, local),
                 (cookie, flags),
-                |ia, ep, order| {
+                |ia, ep, dto| {
                     let remote = start_of(remote.range(5)?);
-                    let work = match swap {
-                        Some(swap) => Work::CompareAndSwap {
+                    let opcode = match swap {
+                        Some(swap) => Opcode::CompareAndSwap {
                             remote,
                             compare: operand,
                             swap,
                         },
-                        None => Work::FetchAndAdd(remote, operand),
+                        None => Opcode::FetchAndAdd(remote, operand),
                     };
                     // Only the first 8 bytes of a longer buffer are written.
-                    let mut result = order.segments[0];
+                    let mut result = dto.segments[0];
                     result.length = result.length.min(8);
                     ia.post_request(
                         ep,
-                        work,
-                        crate::objects::Order {
+                        opcode,
+                        crate::objects::DtoArgs {
                             segments: &[result],
-                            ..order
+                            ..dto
                         },
                     )
                 },

@@ -231,7 +231,7 @@ pub fn get_handle_type<T: Transport>(handle: Raw, handle_type: Out<DAT_HANDLE_TY
 }
 
 pub fn pz_create<T: Transport>(ia: Raw, pz: Out<DAT_PZ_HANDLE>) -> Result<()> {
-    ia.with::<T, _>(Kind::Ia, |ia, _| pz.create(2, || ia.create_zone()))
+    ia.with::<T, _>(Kind::Ia, |ia, _| pz.create(2, || ia.create_pz()))
 }
 
 pub fn pz_query<T: Transport>(
@@ -247,5 +247,5 @@ pub fn pz_query<T: Transport>(
 }
 
 pub fn pz_free<T: Transport>(pz: Raw) -> Result<()> {
-    pz.with::<T, _>(Kind::Pz, |ia, pz| ia.free_zone(pz))
+    pz.with::<T, _>(Kind::Pz, |ia, pz| ia.free_pz(pz))
 }

@@ -1,7 +1,7 @@
 //! The `dat_lmr_*` and `dat_rmr_*` calls.
 
 use super::{
-    argument::{Cookie, In, Out, Raw, Region, for_c},
+    argument::{Cookie, In, Out, Raw, RegionDescription, for_c},
     plugin::ia_for_c,
     post::Label,
     triplet::Segments,
@@ -10,14 +10,14 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     objects::{Bind, Ia, Kind, Origin},
-    transport::{Extent, Rights, Segment, Transport},
+    transport::{Access, Extent, Sge, Transport},
 };
 use std::ptr;
 
-fn rights(privileges: DAT_MEM_PRIV_FLAGS, position: u32) -> Result<Rights> {
+fn access(privileges: DAT_MEM_PRIV_FLAGS, position: u32) -> Result<Access> {
     let known = DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
     ensure(privileges & !known == 0, || Error::bad_argument(position))?;
-    Ok(Rights(privileges))
+    Ok(Access(privileges))
 }
 
 fn is_zero_based(va_type: DAT_VA_TYPE, position: u32) -> Result<bool> {
@@ -38,7 +38,7 @@ fn va_type_of(extent: &Extent) -> DAT_VA_TYPE {
 pub fn lmr_create<T: Transport>(
     ia: Raw,
     mem_type: DAT_MEM_TYPE,
-    region: Region,
+    region: RegionDescription,
     length: DAT_VLEN,
     pz: Raw,
     privileges: DAT_MEM_PRIV_FLAGS,
@@ -50,7 +50,7 @@ pub fn lmr_create<T: Transport>(
     registered_address: Out<DAT_VADDR>,
 ) -> Result<()> {
     ia.with::<T, _>(Kind::Ia, |ia, _| {
-        let zone = pz.of(ia, Kind::Pz)?;
+        let pz = pz.of(ia, Kind::Pz)?;
         let (address, length, origin) = match mem_type {
             DAT_MEM_TYPE_VIRTUAL => (region.address(), length, Origin::Virtual),
             DAT_MEM_TYPE_SHARED_VIRTUAL => {
@@ -62,7 +62,7 @@ pub fn lmr_create<T: Transport>(
                 (
                     other.extent.address,
                     other.extent.length,
-                    Origin::Region(other.handle),
+                    Origin::Lmr(other.handle),
                 )
             }
             _ => return Err(Error::bad_argument(2)),
@@ -70,11 +70,11 @@ pub fn lmr_create<T: Transport>(
         let extent = Extent {
             address,
             length,
-            rights: rights(privileges, 6)?,
+            access: access(privileges, 6)?,
             zero_based: is_zero_based(va_type, 7)?,
         };
         lmr.create(8, || {
-            let index = ia.create_lmr(zone, extent, origin)?;
+            let index = ia.create_lmr(pz, extent, origin)?;
             let created = &ia.lmrs[index];
             lmr_context.set(created.local_key);
             rmr_context.set(created.remote_key);
@@ -91,7 +91,7 @@ pub fn lmr_parameters<T: Transport>(ia: &mut Ia<T>, index: usize) -> DAT_LMR_PAR
     let address = ptr::with_exposed_provenance_mut(lmr.extent.address as usize);
     let (mem_type, first, shared_memory_id) = match &mut lmr.origin {
         Origin::Virtual => (DAT_MEM_TYPE_VIRTUAL, address, ptr::null_mut()),
-        Origin::Region(other) => (DAT_MEM_TYPE_LMR, for_c(other), ptr::null_mut()),
+        Origin::Lmr(other) => (DAT_MEM_TYPE_LMR, for_c(other), ptr::null_mut()),
         Origin::Shared(id) => (
             DAT_MEM_TYPE_SHARED_VIRTUAL,
             address,
@@ -108,8 +108,8 @@ pub fn lmr_parameters<T: Transport>(ia: &mut Ia<T>, index: usize) -> DAT_LMR_PAR
         mem_type,
         region_desc: DAT_REGION_DESCRIPTION { for_shared_memory },
         length: lmr.extent.length,
-        pz_handle: for_c(ia.zones[lmr.zone].handle),
-        mem_priv: lmr.extent.rights.0,
+        pz_handle: for_c(ia.pzs[lmr.pz].handle),
+        mem_priv: lmr.extent.access.0,
         va_type: va_type_of(&lmr.extent),
         lmr_context: lmr.local_key,
         rmr_context: lmr.remote_key,
@@ -147,15 +147,13 @@ pub fn lmr_sync<T: Transport>(
 }
 
 pub fn rmr_create<T: Transport>(pz: Raw, rmr: Out<DAT_RMR_HANDLE>) -> Result<()> {
-    pz.with::<T, _>(Kind::Pz, |ia, zone| {
-        rmr.create(2, || ia.create_rmr(zone, false))
+    pz.with::<T, _>(Kind::Pz, |ia, pz| {
+        rmr.create(2, || ia.create_rmr(pz, false))
     })
 }
 
 pub fn rmr_create_for_ep<T: Transport>(pz: Raw, rmr: Out<DAT_RMR_HANDLE>) -> Result<()> {
-    pz.with::<T, _>(Kind::Pz, |ia, zone| {
-        rmr.create(2, || ia.create_rmr(zone, true))
-    })
+    pz.with::<T, _>(Kind::Pz, |ia, pz| rmr.create(2, || ia.create_rmr(pz, true)))
 }
 
 pub fn rmr_parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_RMR_PARAM {
@@ -163,7 +161,7 @@ pub fn rmr_parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_RMR_PARAM {
     let extent = rmr.binding.map(|binding| binding.extent);
     DAT_RMR_PARAM {
         ia_handle: ia_for_c(ia),
-        pz_handle: for_c(ia.zones[rmr.zone].handle),
+        pz_handle: for_c(ia.pzs[rmr.pz].handle),
         lmr_triplet: DAT_LMR_TRIPLET {
             virtual_address: extent.map_or(0, |extent| extent.address),
             segment_length: extent.map_or(0, |extent| extent.length as u32),
@@ -171,7 +169,7 @@ pub fn rmr_parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_RMR_PARAM {
                 .binding
                 .map_or(0, |binding| ia.lmrs[binding.lmr].local_key),
         },
-        mem_priv: extent.map_or(DAT_MEM_PRIV_NONE_FLAG, |extent| extent.rights.0),
+        mem_priv: extent.map_or(DAT_MEM_PRIV_NONE_FLAG, |extent| extent.access.0),
         rmr_context: rmr.binding.map_or(0, |binding| binding.key),
         rmr_scope: if rmr.for_endpoint {
             DAT_RMR_SCOPE_EP
@@ -219,7 +217,7 @@ pub fn rmr_bind<T: Transport>(
 pub fn bind<T: Transport>(
     [rmr, ep]: [Raw; 2],
     lmr: Option<Raw>,
-    range: Result<Segment>,
+    range: Result<Sge>,
     (privileges, va_type): (DAT_MEM_PRIV_FLAGS, DAT_VA_TYPE),
     (Cookie(cookie), flags): Label,
     context: Out<DAT_RMR_CONTEXT>,
@@ -232,7 +230,7 @@ pub fn bind<T: Transport>(
                 .map(|lmr| lmr.of(ia, Kind::Lmr))
                 .transpose()?,
             range,
-            rights: rights(privileges, 4)?,
+            access: access(privileges, 4)?,
             zero_based: is_zero_based(va_type, 5)?,
             ep: ep.of(ia, Kind::Ep)?,
             cookie,

@@ -8,8 +8,8 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{Ia, Kind, Order},
-    transport::{MAX_SEGMENTS, Remote, Segment, Transport, Work},
+    objects::{DtoArgs, Ia, Kind},
+    transport::{MAX_SEGMENTS, Opcode, Remote, Sge, Transport},
 };
 use arrayvec::ArrayVec;
 use std::{borrow::Borrow, hint::cold_path};
@@ -22,14 +22,14 @@ pub fn post<T: Transport>(
     (handle, kind): (Raw, Kind),
     segments: Segments<impl LocalTriplet>,
     (Cookie(cookie), flags): Label,
-    body: impl FnOnce(&mut Ia<T>, usize, Order<'_>) -> Result<()>,
+    body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
 ) -> Result<()> {
     handle.with::<T, _>(kind, |ia, index| {
         segments.with(|segments| {
             body(
                 ia,
                 index,
-                Order {
+                DtoArgs {
                     segments,
                     cookie,
                     flags,
@@ -46,7 +46,7 @@ fn try_post<T: Transport, C: Call>(
     ep: Raw,
     segments: &Segments<impl LocalTriplet>,
     (Cookie(cookie), flags): Label,
-    body: impl FnOnce(&mut Ia<T>, usize, Order<'_>) -> Option<Result<()>>,
+    body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Option<Result<()>>,
 ) -> Option<DAT_RETURN> {
     let only = segments.only()?;
     let segments = std::slice::from_ref(only.borrow());
@@ -55,7 +55,7 @@ fn try_post<T: Transport, C: Call>(
         && let Some(outcome) = body(
             ia,
             ep.index(),
-            Order {
+            DtoArgs {
                 segments,
                 cookie,
                 flags,
@@ -69,7 +69,7 @@ fn try_post<T: Transport, C: Call>(
 }
 
 #[inline(always)]
-pub fn start_of(range: Segment) -> Remote {
+pub fn start_of(range: Sge) -> Remote {
     Remote {
         address: range.address,
         key: range.key,
@@ -78,13 +78,13 @@ pub fn start_of(range: Segment) -> Remote {
 
 /// The reference ignores the remote length, so programs that leave it 0 get no check.
 #[inline(always)]
-fn exceeds(order: &Order<'_>, remote: Segment) -> bool {
-    order.length() > remote.length.into() && remote.length != 0
+fn exceeds(dto: &DtoArgs<'_>, remote: Sge) -> bool {
+    dto.length() > remote.length.into() && remote.length != 0
 }
 
 #[inline(always)]
-pub fn write_target(order: &Order<'_>, remote: Segment) -> Result<Remote> {
-    ensure(!exceeds(order, remote), || {
+pub fn write_target(dto: &DtoArgs<'_>, remote: Sge) -> Result<Remote> {
+    ensure(!exceeds(dto, remote), || {
         Error::of(DAT_LENGTH_ERROR)
             .because("the data is longer than the remote buffer; correct its segment_length")
     })?;
@@ -105,16 +105,13 @@ pub fn ep_post_send<T: Transport, C: Call>(
         &segments,
         label,
         #[inline(always)]
-        |ia, ep, order| ia.post_easy_request(ep, Work::Send, order),
+        |ia, ep, dto| ia.post_easy_request(ep, Opcode::Send, dto),
     );
     easily.unwrap_or_else(|| {
         cold_path();
-        answer::<C>(post::<T>(
-            (ep, Kind::Ep),
-            segments,
-            label,
-            |ia, ep, order| ia.post_request(ep, Work::Send, order),
-        ))
+        answer::<C>(post::<T>((ep, Kind::Ep), segments, label, |ia, ep, dto| {
+            ia.post_request(ep, Opcode::Send, dto)
+        }))
     })
 }
 
@@ -132,7 +129,7 @@ pub fn ep_post_recv<T: Transport, C: Call>(
         &segments,
         label,
         #[inline(always)]
-        |ia, ep, order| ia.post_easy_receive(ep, order),
+        |ia, ep, dto| ia.post_easy_receive(ep, dto),
     );
     easily.unwrap_or_else(|| {
         cold_path();
@@ -170,12 +167,12 @@ pub fn ep_post_rdma_write<T: Transport, C: Call>(
         &segments,
         label,
         #[inline(always)]
-        |ia, ep, order| {
+        |ia, ep, dto| {
             let remote = remote
                 .range(5)
                 .ok()
-                .filter(|&remote| !exceeds(&order, remote))?;
-            ia.post_easy_request(ep, Work::Write(start_of(remote)), order)
+                .filter(|&remote| !exceeds(&dto, remote))?;
+            ia.post_easy_request(ep, Opcode::Write(start_of(remote)), dto)
         },
     );
     easily.unwrap_or_else(|| {
@@ -184,11 +181,11 @@ pub fn ep_post_rdma_write<T: Transport, C: Call>(
             (ep, Kind::Ep),
             segments,
             label,
-            move |ia, ep, order| {
+            move |ia, ep, dto| {
                 ia.post_request(
                     ep,
-                    Work::Write(write_target(&order, remote.range(5)?)?),
-                    order,
+                    Opcode::Write(write_target(&dto, remote.range(5)?)?),
+                    dto,
                 )
             },
         ))
@@ -204,33 +201,28 @@ pub fn ep_post_rdma_read<T: Transport>(
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    post::<T>((ep, Kind::Ep), segments, label, |ia, ep, order| {
-        read_into(ia, ep, order, remote.range(5)?)
+    post::<T>((ep, Kind::Ep), segments, label, |ia, ep, dto| {
+        read_into(ia, ep, dto, remote.range(5)?)
     })
 }
 
 /// Reads as much as both the local and the remote buffers hold.
-fn read_into<T: Transport>(
-    ia: &mut Ia<T>,
-    ep: usize,
-    order: Order<'_>,
-    remote: Segment,
-) -> Result<()> {
-    let mut trimmed = ArrayVec::<Segment, MAX_SEGMENTS>::new();
-    let mut segments = order.segments;
-    if exceeds(&order, remote) && segments.len() <= MAX_SEGMENTS {
+fn read_into<T: Transport>(ia: &mut Ia<T>, ep: usize, dto: DtoArgs<'_>, remote: Sge) -> Result<()> {
+    let mut trimmed = ArrayVec::<Sge, MAX_SEGMENTS>::new();
+    let mut segments = dto.segments;
+    if exceeds(&dto, remote) && segments.len() <= MAX_SEGMENTS {
         let mut left = remote.length;
         for segment in segments {
             let length = segment.length.min(left);
-            trimmed.extend((length != 0).then_some(Segment { length, ..*segment }));
+            trimmed.extend((length != 0).then_some(Sge { length, ..*segment }));
             left -= length;
         }
         segments = &trimmed;
     }
     ia.post_request(
         ep,
-        Work::Read(start_of(remote)),
-        Order { segments, ..order },
+        Opcode::Read(start_of(remote)),
+        DtoArgs { segments, ..dto },
     )
 }
 
@@ -247,14 +239,14 @@ pub fn ep_post_send_with_invalidate<T: Transport>(
         (ep, Kind::Ep),
         Segments(count, local.input()),
         (cookie, flags),
-        |ia, ep, order| {
+        |ia, ep, dto| {
             ensure(invalidate <= DAT_TRUE, || Error::bad_argument(6))?;
-            let work = if invalidate == DAT_TRUE {
-                Work::SendAndInvalidate(key)
+            let opcode = if invalidate == DAT_TRUE {
+                Opcode::SendAndInvalidate(key)
             } else {
-                Work::Send
+                Opcode::Send
             };
-            ia.post_request(ep, work, order)
+            ia.post_request(ep, opcode, dto)
         },
     )
 }
@@ -272,7 +264,7 @@ pub fn ep_post_rdma_read_to_rmr<T: Transport>(
         read_into(
             ia,
             ep,
-            Order {
+            DtoArgs {
                 segments,
                 cookie,
                 flags,

@@ -82,24 +82,24 @@ fn ia_attributes<T: Transport>(ia: &Ia<T>) -> DAT_IA_ATTR {
         max_dto_per_ep: count(limits.posts_per_queue),
         max_rdma_read_per_ep_in: count(limits.reads_in_per_endpoint),
         max_rdma_read_per_ep_out: count(limits.reads_out_per_endpoint),
-        max_evds: count(limits.dispatchers),
-        max_evd_qlen: count(limits.events_per_dispatcher),
+        max_evds: count(limits.cqs),
+        max_evd_qlen: count(limits.entries_per_cq),
         max_iov_segments_per_dto: count(limits.segments),
-        max_lmrs: count(limits.regions),
+        max_lmrs: count(limits.mrs),
         max_lmr_block_size: limits.region_size.try_into().unwrap_or(u32::MAX),
         max_lmr_virtual_address: u64::MAX,
-        max_pzs: count(limits.zones),
+        max_pzs: count(limits.pds),
         max_message_size: limits.message_size,
         max_rdma_size: limits.message_size,
-        max_rmrs: count(limits.windows),
+        max_rmrs: count(limits.mws),
         max_rmr_target_address: u64::MAX,
-        max_srqs: count(limits.shared_queues),
-        max_ep_per_srq: count(if limits.shared_queues == 0 {
+        max_srqs: count(limits.srqs),
+        max_ep_per_srq: count(if limits.srqs == 0 {
             0
         } else {
             limits.endpoints
         }),
-        max_recv_per_srq: count(limits.posts_per_shared_queue),
+        max_recv_per_srq: count(limits.posts_per_srq),
         max_iov_segments_per_rdma_read: count(limits.read_segments),
         max_iov_segments_per_rdma_write: count(limits.segments),
         max_rdma_read_in: count(limits.reads_in),
@@ -133,7 +133,7 @@ fn provider_attributes<T: Transport>(ia: &mut Ia<T>) -> DAT_PROVIDER_ATTR {
         .downcast_mut()
         .map_or(&mut [][..], |named: &mut NamedAttributes| &mut named.pairs);
     let limits = &ia.description.limits;
-    let has_srq = limits.shared_queues != 0;
+    let has_srq = limits.srqs != 0;
     DAT_PROVIDER_ATTR {
         provider_name: name(&ia.adapter.name),
         provider_version_major: DAT_VERSION_MAJOR,
@@ -171,7 +171,7 @@ fn provider_attributes<T: Transport>(ia: &mut Ia<T>) -> DAT_PROVIDER_ATTR {
         dto_async_return_guaranteed: DAT_FALSE,
         rdma_write_for_rdma_read_req: limits.read_needs_remote_write.into(),
         rdma_read_lmr_rmr_context_exposure: limits.read_needs_remote_write.into(),
-        rmr_scope_supported: if limits.endpoint_windows {
+        rmr_scope_supported: if limits.endpoint_mws {
             DAT_RMR_SCOPE_ANY
         } else {
             DAT_RMR_SCOPE_PZ

@@ -18,13 +18,13 @@ pub fn srq_create<T: Transport>(
     srq: Out<DAT_SRQ_HANDLE>,
 ) -> Result<()> {
     ia.with::<T, _>(Kind::Ia, |ia, _| {
-        let (zone, attributes) = (pz.of(ia, Kind::Pz)?, attributes.input().required(3)?);
+        let (pz, attributes) = (pz.of(ia, Kind::Pz)?, attributes.input().required(3)?);
         let depth = Depth {
             posts: count(attributes.max_recv_dtos, 3)?,
             segments: count(attributes.max_recv_iov, 3)?,
         };
         srq.create(4, || {
-            ia.create_srq(zone, depth, count(attributes.low_watermark, 3)?)
+            ia.create_srq(pz, depth, count(attributes.low_watermark, 3)?)
         })
     })
 }
@@ -39,7 +39,7 @@ pub fn parameters<T: Transport>(ia: &mut Ia<T>, index: usize) -> DAT_SRQ_PARAM {
         } else {
             DAT_SRQ_STATE_OPERATIONAL
         },
-        pz_handle: for_c(ia.zones[srq.zone].handle),
+        pz_handle: for_c(ia.pzs[srq.pz].handle),
         max_recv_dtos: srq.depth.posts as DAT_COUNT,
         max_recv_iov: srq.depth.segments as DAT_COUNT,
         low_watermark: srq.low_watermark as DAT_COUNT,

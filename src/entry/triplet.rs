@@ -1,20 +1,20 @@
 //! The triplets by which C names memory. Each API has its own layouts.
 
 use super::argument::{In, Unaligned};
-use crate::{abi::*, error::Result, transport::Segment};
+use crate::{abi::*, error::Result, transport::Sge};
 use std::borrow::Borrow;
 
 pub trait LocalTriplet: Copy {
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Segment>>;
+    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>>;
 
     fn with_segments<R>(
         triplets: &[Unaligned<Self>],
-        body: impl FnOnce(&[Segment]) -> Result<R>,
+        body: impl FnOnce(&[Sge]) -> Result<R>,
     ) -> Result<R>;
 }
 
 pub trait RemoteTriplet: Copy {
-    fn range(self) -> Result<Segment>;
+    fn range(self) -> Result<Sge>;
 }
 
 /// A count and the array that is the next argument, the third.
@@ -22,41 +22,41 @@ pub struct Segments<L>(pub DAT_COUNT, pub In<L>);
 
 impl<L: LocalTriplet> Segments<L> {
     #[inline(always)]
-    pub fn with<R>(&self, body: impl FnOnce(&[Segment]) -> Result<R>) -> Result<R> {
+    pub fn with<R>(&self, body: impl FnOnce(&[Sge]) -> Result<R>) -> Result<R> {
         L::with_segments(self.1.array(self.0, 3)?, body)
     }
 
     /// The segment, if the list is exactly one that is well formed.
     #[inline(always)]
-    pub fn only(&self) -> Option<impl Borrow<Segment>> {
+    pub fn only(&self) -> Option<impl Borrow<Sge>> {
         L::as_segment(self.1.in_place().filter(|_| self.0 == 1)?).ok()
     }
 }
 
 impl<R: RemoteTriplet> In<R> {
     #[inline(always)]
-    pub fn range(&self, position: u32) -> Result<Segment> {
+    pub fn range(&self, position: u32) -> Result<Sge> {
         self.required(position)?.range()
     }
 }
 
 #[inline(always)]
-fn in_place(triplets: &[Unaligned<DAT_LMR_TRIPLET>]) -> &[Segment] {
-    const { assert!(size_of::<Segment>() == size_of::<DAT_LMR_TRIPLET>()) };
+fn in_place(triplets: &[Unaligned<DAT_LMR_TRIPLET>]) -> &[Sge] {
+    const { assert!(size_of::<Sge>() == size_of::<DAT_LMR_TRIPLET>()) };
     // SAFETY: both are packed, with the same integer fields in the same order.
     unsafe { std::slice::from_raw_parts(triplets.as_ptr().cast(), triplets.len()) }
 }
 
 impl LocalTriplet for DAT_LMR_TRIPLET {
     #[inline(always)]
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Segment>> {
+    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>> {
         Ok(&in_place(std::slice::from_ref(triplet))[0])
     }
 
     #[inline(always)]
     fn with_segments<R>(
         triplets: &[Unaligned<Self>],
-        body: impl FnOnce(&[Segment]) -> Result<R>,
+        body: impl FnOnce(&[Sge]) -> Result<R>,
     ) -> Result<R> {
         body(in_place(triplets))
     }
@@ -64,8 +64,8 @@ impl LocalTriplet for DAT_LMR_TRIPLET {
 
 impl RemoteTriplet for DAT_RMR_TRIPLET {
     #[inline(always)]
-    fn range(self) -> Result<Segment> {
-        Ok(Segment {
+    fn range(self) -> Result<Sge> {
+        Ok(Sge {
             address: self.virtual_address,
             length: self.segment_length,
             key: self.rmr_context,

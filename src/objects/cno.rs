@@ -136,7 +136,7 @@ impl<T: Transport> Ia<T> {
         if !self.evds[evd].events.is_empty() && !self.evds[evd].has_waiter() {
             self.trigger_cno(evd);
         }
-        self.update_watch(evd);
+        self.update_notify(evd);
         self.collect();
     }
 

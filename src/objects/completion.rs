@@ -1,15 +1,15 @@
 //! Turning completions into events: each post once, in order.
 
 use super::{
-    Event, Ia, Operation, Transfer,
-    counters::count_transfer,
+    DtoCompletion, Event, Ia, Operation,
+    counters::count_dto,
     state::{Input, State},
-    work_queue::Post,
+    work_queue::Wqe,
 };
 use crate::{
     abi::*,
     sys::NoCancel,
-    transport::{Arrival, Completion, Lane, Transport},
+    transport::{RecvOpcode, Transport, Wc, WqType},
 };
 
 impl<T: Transport> Ia<T> {
@@ -27,8 +27,8 @@ impl<T: Transport> Ia<T> {
 
     #[inline(always)]
     pub(super) fn take_completions(&mut self) {
-        while let Some(completion) = self.transport.next_completion() {
-            self.complete(completion);
+        while let Some(wc) = self.transport.next_wc() {
+            self.complete(wc);
         }
     }
 
@@ -41,45 +41,45 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline]
-    fn complete(&mut self, completion: Completion) {
-        let index = completion.tag.owner();
-        match completion.tag.lane() {
-            Lane::Request => self.complete_request(index, completion),
-            Lane::Receive => {
+    fn complete(&mut self, wc: Wc) {
+        let index = wc.wr_id.context();
+        match wc.wr_id.wq_type() {
+            WqType::Send => self.complete_request(index, wc),
+            WqType::Recv => {
                 let Some(ep) = self.eps.get_mut(index) else {
                     return;
                 };
-                if ep.receives.older_than(completion.tag).is_some()
-                    && let Some(post) = ep.receives.pop()
+                if ep.receives.older_than(wc.wr_id).is_some()
+                    && let Some(wqe) = ep.receives.pop()
                 {
-                    self.report_receive(index, &post, completion);
+                    self.report_receive(index, &wqe, wc);
                 }
             }
-            Lane::SharedReceive => self.complete_shared_receive(index, completion),
-            Lane::Internal => {}
+            WqType::Srq => self.complete_shared_receive(index, wc),
+            WqType::Internal => {}
         }
     }
 
     #[inline(always)]
-    fn complete_request(&mut self, index: usize, completion: Completion) {
+    fn complete_request(&mut self, index: usize, wc: Wc) {
         let Some(older) = self
             .eps
             .get(index)
-            .and_then(|ep| ep.requests.older_than(completion.tag))
+            .and_then(|ep| ep.requests.older_than(wc.wr_id))
         else {
             return;
         };
         if older != 0 {
             self.retire_unsignalled(index, older);
         }
-        if let Some(post) = self.eps[index].requests.pop() {
-            let status = match completion.status {
+        if let Some(wqe) = self.eps[index].requests.pop() {
+            let status = match wc.status {
                 vague @ (DAT_DTO_ERR_FLUSHED | DAT_DTO_ERR_TRANSPORT | DAT_DTO_ERR_LOCAL_EP) => {
-                    self.diagnose(index, &post, vague)
+                    self.diagnose(index, &wqe, vague)
                 }
                 status => status,
             };
-            self.report_request(index, &post, status);
+            self.report_request(index, &wqe, status);
         }
     }
 
@@ -88,15 +88,15 @@ impl<T: Transport> Ia<T> {
     fn diagnose(
         &self,
         index: usize,
-        post: &Post,
+        wqe: &Wqe,
         status: DAT_DTO_COMPLETION_STATUS,
     ) -> DAT_DTO_COMPLETION_STATUS {
         let ep = &self.eps[index];
         let is_cause = ep.state != State::Disconnected
             && !ep.faulted
-            && post.operation != Operation::Bind
+            && wqe.operation != Operation::Bind
             && self
-                .check_segment(ep.setup.zone, post.operation, &post.first_segment)
+                .check_segment(ep.setup.pz, wqe.operation, &wqe.first_segment)
                 .is_err();
         if is_cause {
             DAT_DTO_ERR_LOCAL_PROTECTION
@@ -110,12 +110,12 @@ impl<T: Transport> Ia<T> {
     #[inline(never)]
     fn retire_unsignalled(&mut self, index: usize, count: usize) {
         for _ in 0..count {
-            if let Some(post) = self.eps[index].requests.pop() {
-                let status = match post.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+            if let Some(wqe) = self.eps[index].requests.pop() {
+                let status = match wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
                     true => DAT_DTO_SUCCESS,
                     false => DAT_DTO_ERR_FLUSHED,
                 };
-                self.report_request(index, &post, status);
+                self.report_request(index, &wqe, status);
             }
         }
     }
@@ -125,7 +125,7 @@ impl<T: Transport> Ia<T> {
     pub(super) fn report_request(
         &mut self,
         index: usize,
-        post: &Post,
+        wqe: &Wqe,
         status: DAT_DTO_COMPLETION_STATUS,
     ) {
         let requests = &mut self.eps[index].requests;
@@ -138,102 +138,102 @@ impl<T: Transport> Ia<T> {
             status => status,
         };
         requests.has_failed = status != DAT_DTO_SUCCESS;
-        if post.operation == Operation::Bind {
-            return self.report_bind(index, post, status);
+        if wqe.operation == Operation::Bind {
+            return self.report_bind(index, wqe, status);
         }
         let failed = status != DAT_DTO_SUCCESS;
         if failed {
-            self.note_failure(index, post, status);
-        } else if post.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+            self.note_failure(index, wqe, status);
+        } else if wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
             return;
         }
         let ep = &self.eps[index];
-        let transfer = Transfer {
+        let completion = DtoCompletion {
             ep: ep.handle,
-            cookie: post.cookie,
+            cookie: wqe.cookie,
             status,
-            length: if failed { 0 } else { post.length },
-            operation: post.operation,
+            length: if failed { 0 } else { wqe.length },
+            operation: wqe.operation,
             extra: 0,
         };
-        let notifying = failed || !post.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
-        self.deliver(ep.requests.evd, Event::Transfer(transfer), notifying);
+        let notifying = failed || !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
+        self.deliver(ep.requests.evd, Event::Dto(completion), notifying);
     }
 
     #[inline(always)]
-    pub(super) fn report_receive(&mut self, index: usize, post: &Post, completion: Completion) {
+    pub(super) fn report_receive(&mut self, index: usize, wqe: &Wqe, wc: Wc) {
         let ep = &mut self.eps[index];
-        let is_plain = completion.status == DAT_DTO_SUCCESS
-            && completion.arrival == Arrival::Send
+        let is_plain = wc.status == DAT_DTO_SUCCESS
+            && wc.opcode == RecvOpcode::Send
             && !ep.setup.waits_for_solicited();
         if !is_plain {
-            return self.report_unusual_receive(index, *post, completion);
+            return self.report_unusual_receive(index, *wqe, wc);
         }
-        count_transfer(&mut ep.counters, DCNT_EP_RECV, completion.length);
-        let transfer = Transfer {
+        count_dto(&mut ep.counters, DCNT_EP_RECV, wc.length);
+        let completion = DtoCompletion {
             ep: ep.handle,
-            cookie: post.cookie,
+            cookie: wqe.cookie,
             status: DAT_DTO_SUCCESS,
-            length: completion.length,
+            length: wc.length,
             operation: Operation::Receive,
             extra: 0,
         };
         let evd = ep.receives.evd;
         self.deliver(
             evd,
-            Event::Transfer(transfer),
-            !post.has(DAT_COMPLETION_UNSIGNALLED_FLAG),
+            Event::Dto(completion),
+            !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG),
         );
     }
 
     #[inline(never)]
-    fn report_unusual_receive(&mut self, index: usize, post: Post, completion: Completion) {
-        let mut transfer = Transfer {
+    fn report_unusual_receive(&mut self, index: usize, wqe: Wqe, wc: Wc) {
+        let mut completion = DtoCompletion {
             ep: self.eps[index].handle,
-            cookie: post.cookie,
-            status: completion.status,
+            cookie: wqe.cookie,
+            status: wc.status,
             length: 0,
             operation: Operation::Receive,
             extra: 0,
         };
         let evd = self.eps[index].receives.evd;
-        if completion.status != DAT_DTO_SUCCESS {
-            self.note_failure(index, &post, completion.status);
-            return self.deliver(evd, Event::Transfer(transfer), true);
+        if wc.status != DAT_DTO_SUCCESS {
+            self.note_failure(index, &wqe, wc.status);
+            return self.deliver(evd, Event::Dto(completion), true);
         }
         let counter;
-        (transfer.operation, transfer.extra, counter) = match completion.arrival {
-            Arrival::Send => (Operation::Receive, 0, DCNT_EP_RECV),
-            Arrival::SendWithImmediate(data) => {
+        (completion.operation, completion.extra, counter) = match wc.opcode {
+            RecvOpcode::Send => (Operation::Receive, 0, DCNT_EP_RECV),
+            RecvOpcode::SendWithImmediate(data) => {
                 (Operation::ReceiveWithImmediate, data, DCNT_EP_RECV_IMM)
             }
-            Arrival::WriteWithImmediate(data) => {
+            RecvOpcode::WriteWithImmediate(data) => {
                 (Operation::ReceiveOfWrite, data, DCNT_EP_RECV_RDMA_IMM)
             }
-            Arrival::Invalidated(key) => {
+            RecvOpcode::Invalidated(key) => {
                 self.revoke_key(key);
                 (Operation::ReceiveWithInvalidate, key, DCNT_EP_RECV)
             }
         };
-        transfer.length = completion.length;
-        count_transfer(&mut self.eps[index].counters, counter, completion.length);
-        let notifying = !post.has(DAT_COMPLETION_UNSIGNALLED_FLAG)
-            && (completion.solicited || !self.evds[evd].wakes_only_when_solicited());
-        self.deliver(evd, Event::Transfer(transfer), notifying);
+        completion.length = wc.length;
+        count_dto(&mut self.eps[index].counters, counter, wc.length);
+        let notifying = !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG)
+            && (wc.solicited || !self.evds[evd].wakes_only_when_solicited());
+        self.deliver(evd, Event::Dto(completion), notifying);
     }
 
-    pub(super) fn flush_receive(&mut self, index: usize, post: &Post) {
-        let flushed = Completion::plain(self.eps[index].receives.next, DAT_DTO_ERR_FLUSHED);
-        self.report_unusual_receive(index, *post, flushed);
+    pub(super) fn flush_receive(&mut self, index: usize, wqe: &Wqe) {
+        let flushed = Wc::plain(self.eps[index].receives.next, DAT_DTO_ERR_FLUSHED);
+        self.report_unusual_receive(index, *wqe, flushed);
     }
 
     /// Completes all that a stopped endpoint still has posted.
     pub(super) fn flush(&mut self, index: usize) {
-        while let Some(post) = self.eps[index].requests.pop() {
-            self.report_request(index, &post, DAT_DTO_ERR_FLUSHED);
+        while let Some(wqe) = self.eps[index].requests.pop() {
+            self.report_request(index, &wqe, DAT_DTO_ERR_FLUSHED);
         }
-        while let Some(post) = self.eps[index].receives.pop() {
-            self.flush_receive(index, &post);
+        while let Some(wqe) = self.eps[index].receives.pop() {
+            self.flush_receive(index, &wqe);
         }
     }
 
@@ -242,15 +242,15 @@ impl<T: Transport> Ia<T> {
     pub(super) fn note_failure(
         &mut self,
         index: usize,
-        post: &Post,
+        wqe: &Wqe,
         status: DAT_DTO_COMPLETION_STATUS,
     ) {
         if status == DAT_DTO_ERR_FLUSHED || std::mem::replace(&mut self.eps[index].faulted, true) {
             return;
         }
         self.faulted.push(index);
-        let (segment, zone) = (&post.first_segment, self.eps[index].setup.zone);
-        let miss = self.check_segment(zone, post.operation, segment).err();
+        let (segment, pz) = (&wqe.first_segment, self.eps[index].setup.pz);
+        let miss = self.check_segment(pz, wqe.operation, segment).err();
         let cause = match status {
             DAT_DTO_ERR_LOCAL_PROTECTION => miss.as_ref().and_then(|miss| miss.cause()).unwrap_or(
                 "a segment was outside its LMR, or that LMR was freed; keep memory registered until it completes",
@@ -267,8 +267,8 @@ impl<T: Transport> Ia<T> {
         };
         log::error!(
             "{} of {} bytes at {:#x}, {}: {cause}",
-            post.operation.name(),
-            post.length,
+            wqe.operation.name(),
+            wqe.length,
             { segment.address },
             self.describe_peer(index),
         );

@@ -19,7 +19,7 @@ use std::{
 };
 
 /// Where to connect, and how.
-pub struct Dial<'a> {
+pub struct ConnectArgs<'a> {
     /// Its port is ignored.
     pub address: SocketAddr,
     pub qualifier: u64,
@@ -37,9 +37,9 @@ pub(super) fn check_private_data(data: &[u8], limit: usize) -> Result<()> {
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn connect(&mut self, index: usize, dial: Dial<'_>) -> Result<()> {
-        check_private_data(dial.private_data, self.description.limits.connect_data)?;
-        let (mut peer, local) = (dial.address, self.description.address);
+    pub fn connect(&mut self, index: usize, args: ConnectArgs<'_>) -> Result<()> {
+        check_private_data(args.private_data, self.description.limits.connect_data)?;
+        let (mut peer, local) = (args.address, self.description.address);
         ensure(peer.is_ipv4() == local.is_ipv4(), || {
             Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED).because(format_args!(
                 "{} and the adapter's {} are of different families; open an adapter on a matching address",
@@ -53,26 +53,25 @@ impl<T: Transport> Ia<T> {
         }
         self.ensure_can_connect(index, Input::Connect)?;
         ensure_memory(0)?;
-        peer.set_port(port_of(dial.qualifier));
+        peer.set_port(port_of(args.qualifier));
         let ep = &mut self.eps[index];
         let reads = ReadDepths {
             incoming: ep.setup.attributes.reads_in,
             outgoing: ep.setup.attributes.reads_out,
         };
-        let queue = ep
-            .queue
+        let qp = ep
+            .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        self.transport
-            .connect(queue, peer, dial.private_data, reads)?;
+        self.transport.connect(qp, peer, args.private_data, reads)?;
         ep.counters[DCNT_EP_CONNECT as usize] += 1;
-        if dial.timeout != DAT_TIMEOUT_INFINITE {
-            let deadline = Instant::now() + Duration::from_micros(dial.timeout.into());
+        if args.timeout != DAT_TIMEOUT_INFINITE {
+            let deadline = Instant::now() + Duration::from_micros(args.timeout.into());
             ep.connect_deadline = Some(deadline);
             self.connect_deadlines.insert((deadline, index));
             self.reactor.alarm_by(deadline);
         }
-        self.set_peer(index, peer, dial.qualifier, 0);
+        self.set_peer(index, peer, args.qualifier, 0);
         self.count(DCNT_IA_CM_REQ_TX);
         self.drive(index, Input::Connect);
         self.collect();
@@ -90,7 +89,7 @@ impl<T: Transport> Ia<T> {
     pub(super) fn ensure_can_connect(&self, index: usize, input: Input) -> Result<()> {
         let ep = &self.eps[index];
         ep.ensure_takes(input)?;
-        ensure(ep.queue.is_some(), || {
+        ensure(ep.qp.is_some(), || {
             Error::bad_state(DAT_INVALID_STATE_EP_PZ)
         })?;
         ensure(ep.setup.connect_evd.is_some(), || {
@@ -140,12 +139,12 @@ impl<T: Transport> Ia<T> {
             return;
         };
         ep.state = state;
-        ep.update_easy_limits();
+        ep.update_credits();
         log::debug!(target: "cm", "endpoint {:p}: {before:?} on {input:x?} becomes {state:?}", ep.handle);
-        let last_request = ep.requests.newest();
-        match (action, &mut ep.queue) {
+        let last_wr = ep.requests.newest();
+        match (action, &mut ep.qp) {
             (Action::Nothing, _) | (_, None) => {}
-            (Action::Finish, Some(queue)) => self.transport.finish(queue, last_request),
+            (Action::Finish, Some(qp)) => self.transport.finish(qp, last_wr),
             (Action::ReportEstablished, _) => {
                 let active = before == State::Connecting;
                 self.count(if active {
@@ -155,8 +154,8 @@ impl<T: Transport> Ia<T> {
                 });
                 self.report_connection(index, DAT_CONNECTION_EVENT_ESTABLISHED);
             }
-            (Action::End(event), Some(queue)) => {
-                self.transport.stop(queue, last_request);
+            (Action::End(event), Some(qp)) => {
+                self.transport.stop(qp, last_wr);
                 self.take_completions();
                 self.flush(index);
                 // The failure that made the peer close may have come to light only just now.
@@ -253,13 +252,13 @@ impl<T: Transport> Ia<T> {
 
     fn take_notice(&mut self, notice: Notice<T::Incoming>) {
         match notice {
-            Notice::Request {
+            Notice::ConnRequest {
                 listener,
                 incoming,
                 peer,
                 private_data,
             } => {
-                self.take_request(listener, incoming, peer, private_data);
+                self.take_conn_request(listener, incoming, peer, private_data);
             }
             Notice::Established {
                 endpoint,
@@ -269,7 +268,7 @@ impl<T: Transport> Ia<T> {
                 self.establish(endpoint, local_port, private_data);
             }
             Notice::Ended { endpoint, ending } => self.end(endpoint, ending),
-            Notice::QueueFailed { endpoint, cause } => {
+            Notice::QpFailed { endpoint, cause } => {
                 let Some(ep) = self.eps.get(endpoint) else {
                     return;
                 };
@@ -280,17 +279,14 @@ impl<T: Transport> Ia<T> {
                 self.count(DCNT_IA_ASYNC_QP_ERROR);
                 self.end(endpoint, Ending::Broken(cause.into()));
             }
-            Notice::LowWatermark { shared_queue } => self.report_low_watermark(shared_queue),
-            Notice::SharedQueueFailed {
-                shared_queue,
-                cause,
-            } => self.fail_srq(shared_queue, &cause),
-            Notice::CompletionsFailed {
-                dispatcher,
+            Notice::LowWatermark { srq } => self.report_low_watermark(srq),
+            Notice::SrqFailed { srq, cause } => self.fail_srq(srq, &cause),
+            Notice::CqFailed {
+                evd,
                 overflow,
                 cause,
             } => {
-                self.fail_evd(dispatcher, overflow, &cause);
+                self.fail_evd(evd, overflow, &cause);
             }
             Notice::PortFailed { cause } => self.fail_adapter(DAT_IA_OTHER_ERROR, &cause),
             Notice::DeviceFailed { cause } => {
@@ -310,7 +306,7 @@ impl<T: Transport> Ia<T> {
             }
             self.replace_private_data(index, private_data);
             self.drive(index, Input::Established);
-            self.check_watermarks(index, self.eps[index].receives.posts().len());
+            self.check_watermarks(index, self.eps[index].receives.wqes().len());
         }
     }
 

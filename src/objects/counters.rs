@@ -25,7 +25,7 @@ impl<T: Transport> Ia<T> {
 
 /// Counts one transfer of `bytes`. In `DAT_EP_COUNTERS` the bytes follow the count.
 #[inline(always)]
-pub(super) fn count_transfer(counters: &mut [u64], counter: DAT_EP_COUNTERS, bytes: u32) {
+pub(super) fn count_dto(counters: &mut [u64], counter: DAT_EP_COUNTERS, bytes: u32) {
     counters[counter as usize] += 1;
     // Left to itself the compiler makes one vector addition of the two, at twice the cost.
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);

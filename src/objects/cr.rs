@@ -14,7 +14,7 @@ use crate::{
 use socket2::SockAddr;
 use std::net::SocketAddr;
 
-pub struct Request<T: Transport> {
+pub struct Cr<T: Transport> {
     pub handle: Handle,
     pub peer: SocketAddr,
     pub peer_for_c: Box<SockAddr>,
@@ -26,7 +26,7 @@ pub struct Request<T: Transport> {
 }
 
 impl<T: Transport> Ia<T> {
-    pub(super) fn take_request(
+    pub(super) fn take_conn_request(
         &mut self,
         point: usize,
         incoming: T::Incoming,
@@ -71,7 +71,7 @@ impl<T: Transport> Ia<T> {
                 let has_connection_events =
                     |evd: &usize| self.evds[*evd].flags & DAT_EVD_CONNECTION_FLAG != 0;
                 let ep = self.create_ep(Setup {
-                    zone: None,
+                    pz: None,
                     receive_evd: None,
                     request_evd: None,
                     connect_evd: Some(point.evd.index()).filter(has_connection_events),
@@ -100,9 +100,9 @@ impl<T: Transport> Ia<T> {
             self.stop_listening(index);
             self.drive(ep.index(), Input::RequestArrived);
         }
-        let request = self.handles.issue(Kind::Cr, self.requests.vacant_key());
-        self.requests.insert(Request {
-            handle: request,
+        let cr = self.handles.issue(Kind::Cr, self.crs.vacant_key());
+        self.crs.insert(Cr {
+            handle: cr,
             peer,
             peer_for_c: Box::new(peer.into()),
             private_data,
@@ -113,10 +113,10 @@ impl<T: Transport> Ia<T> {
         self.count(DCNT_IA_SP_CR);
         self.deliver(
             evd,
-            Event::Request {
+            Event::Cr {
                 service_point,
                 qualifier,
-                request,
+                cr,
             },
             true,
         );
@@ -124,23 +124,18 @@ impl<T: Transport> Ia<T> {
 
     pub fn accept(&mut self, index: usize, ep: Option<usize>, private_data: &[u8]) -> Result<()> {
         check_private_data(private_data, self.description.limits.accept_data)?;
-        let (ep, input) = match (self.requests[index].ep, ep) {
+        let (ep, input) = match (self.crs[index].ep, ep) {
             (None, Some(ep)) => (ep, Input::Accept),
             (Some(own), _) if ep.is_none_or(|ep| ep == own) => (own, Input::AcceptOwn),
             _ => return Err(Error::bad_handle(DAT_INVALID_HANDLE_EP)),
         };
         self.ensure_can_connect(ep, input)?;
-        let request = self.requests.remove(index);
-        self.handles.retire(request.handle);
-        self.set_peer(
-            ep,
-            request.peer,
-            request.peer.port().into(),
-            request.qualifier,
-        );
+        let cr = self.crs.remove(index);
+        self.handles.retire(cr.handle);
+        self.set_peer(ep, cr.peer, cr.peer.port().into(), cr.qualifier);
         self.drive(ep, input);
-        if let Some(queue) = &mut self.eps[ep].queue {
-            self.transport.accept(queue, request.incoming, private_data);
+        if let Some(qp) = &mut self.eps[ep].qp {
+            self.transport.accept(qp, cr.incoming, private_data);
         }
         self.count(DCNT_IA_SP_CR_ACCEPTED);
         self.count(DCNT_IA_CM_REP_TX);
@@ -150,17 +145,17 @@ impl<T: Transport> Ia<T> {
 
     pub fn reject(&mut self, index: usize, private_data: &[u8]) -> Result<()> {
         check_private_data(private_data, self.description.limits.reject_data)?;
-        let request = self.withdraw(index);
-        self.transport.reject(request.incoming, Some(private_data));
+        let cr = self.withdraw(index);
+        self.transport.reject(cr.incoming, Some(private_data));
         self.count(DCNT_IA_SP_CR_REJECTED);
         self.count(DCNT_IA_CM_USER_REJ_TX);
         self.collect();
         Ok(())
     }
 
-    pub(super) fn refuse_request(&mut self, index: usize) {
-        let request = self.withdraw(index);
-        self.transport.reject(request.incoming, None);
+    pub(super) fn refuse_cr(&mut self, index: usize) {
+        let cr = self.withdraw(index);
+        self.transport.reject(cr.incoming, None);
     }
 
     /// Moves the request to the service point that listens on `qualifier`.
@@ -170,27 +165,21 @@ impl<T: Transport> Ia<T> {
             points.find(|(_, point)| point.qualifier == qualifier && point.listener.is_some());
         let (point, _) = found.ok_or(Error::bad_argument(2))?;
         let ep = self.admit(point)?;
-        let request = self.withdraw(index);
-        self.offer(
-            point,
-            ep,
-            request.incoming,
-            request.peer,
-            request.private_data,
-        );
+        let cr = self.withdraw(index);
+        self.offer(point, ep, cr.incoming, cr.peer, cr.private_data);
         self.collect();
         Ok(())
     }
 
     /// Takes the request from the consumer, and lets go of its endpoint.
-    fn withdraw(&mut self, index: usize) -> Request<T> {
-        let request = self.requests.remove(index);
-        self.handles.retire(request.handle);
-        match request.ep {
+    fn withdraw(&mut self, index: usize) -> Cr<T> {
+        let cr = self.crs.remove(index);
+        self.handles.retire(cr.handle);
+        match cr.ep {
             Some(ep) if self.eps[ep].state == State::Tentative => self.destroy_ep(ep),
             Some(ep) => self.drive(ep, Input::Release),
             None => {}
         }
-        request
+        cr
     }
 }

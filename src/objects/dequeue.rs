@@ -1,15 +1,15 @@
 //! Dequeuing a transfer's completion without the detour through the EVD's queue.
 
-use super::{Event, Handle, Ia, Operation, Transfer, counters::count_transfer, ep::Ep};
+use super::{DtoCompletion, Event, Handle, Ia, Operation, counters::count_dto, ep::Ep};
 use crate::{
     abi::*,
     error::Error,
-    transport::{Completion, Lane, Polled, Transport},
+    transport::{Polled, Transport, Wc, WqType},
 };
 
 /// What the shortcut found.
 pub enum Found {
-    Transfer,
+    Dto,
     /// With the status that says so.
     Nothing(Error),
     /// Completions that are now to be collected for this EVD.
@@ -24,15 +24,15 @@ impl<T: Transport> Ia<T> {
     pub fn poll_for_transfer(
         &mut self,
         index: usize,
-        report: impl FnOnce(Handle, Transfer),
+        report: impl FnOnce(Handle, DtoCompletion),
     ) -> Found {
         let Some(evd) = self.evds.get_mut(index).filter(|evd| evd.events.is_empty()) else {
             return Found::NotTried;
         };
-        let Some(completions) = &evd.shortcut else {
+        let Some(cq) = &evd.shortcut else {
             return Found::NotTried;
         };
-        let polled = self.transport.poll(completions);
+        let polled = self.transport.poll_cq(cq);
         if polled == Polled::Nothing {
             evd.shortcuts.empty += 1;
             return Found::Nothing(match T::COMMON_POLL {
@@ -41,29 +41,29 @@ impl<T: Transport> Ia<T> {
             });
         }
         if polled == Polled::One
-            && let Some(completion) = self.transport.sole_completion()
-            && let Some(ep) = self.eps.get_mut(completion.tag.owner())
-            && let Some(transfer) = ep.finish_transfer(index, completion)
+            && let Some(wc) = self.transport.sole_completion()
+            && let Some(ep) = self.eps.get_mut(wc.wr_id.context())
+            && let Some(completion) = ep.finish_transfer(index, wc)
         {
             self.transport.skip_sole_completion();
             evd.shortcuts.found += 1;
-            report(evd.handle, transfer);
-            return Found::Transfer;
+            report(evd.handle, completion);
+            return Found::Dto;
         }
         Found::Several(evd.handle)
     }
 
     /// Takes the EVD's first event if that is a transfer's.
     #[inline(always)]
-    pub fn take_transfer(&mut self, index: usize) -> Option<Transfer> {
+    pub fn take_transfer(&mut self, index: usize) -> Option<DtoCompletion> {
         let evd = self.evds.get_mut(index)?;
-        let (Some(_), Some(&Event::Transfer(transfer))) = (evd.shortcut, evd.events.front()) else {
+        let (Some(_), Some(&Event::Dto(completion))) = (evd.shortcut, evd.events.front()) else {
             return None;
         };
         evd.count(DCNT_EVD_DEQUEUE);
         evd.count(DCNT_EVD_DEQUEUE_FOUND);
         evd.events.drop_front();
-        Some(transfer)
+        Some(completion)
     }
 
     /// What must follow `Found::Several`.
@@ -77,31 +77,31 @@ impl<T: Transport> Ia<T> {
 impl<T: Transport> Ep<T> {
     /// Ends the post of `success`, if that gives exactly one ordinary event on `evd`.
     #[inline(always)]
-    fn finish_transfer(&mut self, evd: usize, success: Completion) -> Option<Transfer> {
+    fn finish_transfer(&mut self, evd: usize, success: Wc) -> Option<DtoCompletion> {
         let is_ours = |other| T::COMMON_POLL.is_none() || other == evd;
         // A tag holds its lane, so one of any other lane matches neither ledger.
-        let (cookie, length, operation) = if success.tag.lane() == Lane::Request {
-            let post = self.requests.oldest_as(success.tag)?;
+        let (cookie, length, operation) = if success.wr_id.wq_type() == WqType::Send {
+            let wqe = self.requests.oldest_as(success.wr_id)?;
             let is_ordinary = matches!(
-                post.operation,
+                wqe.operation,
                 Operation::Send | Operation::Write | Operation::Read
             );
-            let is_reported = !post.has(DAT_COMPLETION_SUPPRESS_FLAG);
+            let is_reported = !wqe.has(DAT_COMPLETION_SUPPRESS_FLAG);
             if !(is_ours(self.requests.evd) && is_ordinary && is_reported)
                 || self.requests.has_failed
             {
                 return None;
             }
-            let reported = (post.cookie, post.length, post.operation);
+            let reported = (wqe.cookie, wqe.length, wqe.operation);
             self.requests.drop_oldest();
             reported
         } else {
-            let cookie = self.receives.oldest_as(success.tag)?.cookie;
+            let cookie = self.receives.oldest_as(success.wr_id)?.cookie;
             is_ours(self.receives.evd).then(|| self.receives.drop_oldest())?;
-            count_transfer(&mut self.counters, DCNT_EP_RECV, success.length);
+            count_dto(&mut self.counters, DCNT_EP_RECV, success.length);
             (cookie, success.length, Operation::Receive)
         };
-        Some(Transfer {
+        Some(DtoCompletion {
             ep: self.handle,
             cookie,
             status: DAT_DTO_SUCCESS,

@@ -4,12 +4,12 @@ use super::{
     Attributes, Event, Handle, Ia, Kind,
     ia::{ensure_memory, ensure_room},
     state::{Input, State},
-    work_queue::Ledger,
+    work_queue::WorkQueue,
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Lane, QueuePlan, Segment, Transport},
+    transport::{QpInitAttr, Sge, Transport, WqType},
 };
 use socket2::SockAddr;
 use std::{collections::VecDeque, time::Instant};
@@ -17,7 +17,7 @@ use std::{collections::VecDeque, time::Instant};
 /// What an endpoint is made from. Only one that the provider made has no zone.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Setup {
-    pub zone: Option<usize>,
+    pub pz: Option<usize>,
     pub receive_evd: Option<usize>,
     pub request_evd: Option<usize>,
     pub connect_evd: Option<usize>,
@@ -42,11 +42,11 @@ pub struct Ep<T: Transport> {
     pub setup: Setup,
     pub peer: Option<Peer>,
     pub local_qualifier: u64,
-    pub(super) queue: Option<T::Queue>,
-    pub(super) requests: Ledger,
-    pub(super) receives: Ledger,
+    pub(super) qp: Option<T::Qp>,
+    pub(super) requests: WorkQueue,
+    pub(super) receives: WorkQueue,
     /// Until it connects, the place and segments of each receive that has several.
-    pub(super) scattered: Vec<(usize, Box<[Segment]>)>,
+    pub(super) scattered: Vec<(usize, Box<[Sge]>)>,
     /// The RMR of each outstanding bind, and its key if it was posted. An unbind's is 0.
     pub(super) binds: VecDeque<(Handle, Option<u32>)>,
     /// What the peer sent with its answer. Connection events point into it.
@@ -61,11 +61,11 @@ pub struct Ep<T: Transport> {
 
 impl<T: Transport> Ep<T> {
     /// To be called whenever the state, the set-up or a watermark changes.
-    pub(super) fn update_easy_limits(&mut self) {
+    pub(super) fn update_credits(&mut self) {
         let takes_requests = self.state == State::Connected && self.setup.request_evd.is_some();
         // Past half full, requests are signalled, so that suppressed ones cannot fill the queue.
         let half = self.requests.depth.posts as usize / 2;
-        self.requests.easy_limit = if takes_requests { half } else { 0 };
+        self.requests.credits = if takes_requests { half } else { 0 };
         let takes_receives = self.state != State::Disconnected
             && self.setup.receive_evd.is_some()
             && self.setup.srq.is_none();
@@ -73,7 +73,7 @@ impl<T: Transport> Ep<T> {
             .into_iter()
             .flatten();
         let limit = limits.fold(self.receives.depth.posts as usize, usize::min);
-        self.receives.easy_limit = if takes_receives { limit } else { 0 };
+        self.receives.credits = if takes_receives { limit } else { 0 };
         if !self.is_modifiable() {
             self.scattered = Vec::new();
         }
@@ -92,11 +92,11 @@ impl<T: Transport> Ep<T> {
         ensure(self.state.step(input).is_some(), || self.refusal())
     }
 
-    fn ledgers(index: usize, serial: u64, setup: &Setup) -> (Ledger, Ledger) {
+    fn work_queues(index: usize, serial: u64, setup: &Setup) -> (WorkQueue, WorkQueue) {
         let [requests, receives] = setup.attributes.depths();
         (
-            Ledger::new(Lane::Request, index, serial, requests, setup.request_evd),
-            Ledger::new(Lane::Receive, index, serial, receives, setup.receive_evd),
+            WorkQueue::new(WqType::Send, index, serial, requests, setup.request_evd),
+            WorkQueue::new(WqType::Recv, index, serial, receives, setup.receive_evd),
         )
     }
 }
@@ -113,16 +113,16 @@ impl<T: Transport> Ia<T> {
         setup.attributes = setup.attributes.fitted_to(limits)?;
         ensure_room(&self.eps, limits.endpoints, "endpoints", DAT_RESOURCE_TEP)?;
         let index = self.eps.vacant_key();
-        let queue = self.make_queue(index, &mut setup)?;
+        let qp = self.make_qp(index, &mut setup)?;
         let handle = self.handles.issue(Kind::Ep, index);
-        let (requests, receives) = Ep::<T>::ledgers(index, self.first_serial, &setup);
+        let (requests, receives) = Ep::<T>::work_queues(index, self.first_serial, &setup);
         self.eps.insert(Ep {
             handle,
             state: State::Unconnected,
             setup,
             peer: None,
             local_qualifier: 0,
-            queue,
+            qp,
             requests,
             receives,
             scattered: Vec::new(),
@@ -134,59 +134,58 @@ impl<T: Transport> Ia<T> {
             faulted: false,
             counters: [0; _],
         });
-        self.eps[index].update_easy_limits();
+        self.eps[index].update_credits();
         self.count_users(&setup, 1);
         self.count(DCNT_IA_EP_CREATE);
         Ok(handle)
     }
 
     /// Lowers the number of requests to what the device has granted.
-    fn make_queue(&mut self, index: usize, setup: &mut Setup) -> Result<Option<T::Queue>> {
-        let Some(zone) = setup.zone else {
+    fn make_qp(&mut self, index: usize, setup: &mut Setup) -> Result<Option<T::Qp>> {
+        let Some(pz) = setup.pz else {
             return Ok(None);
         };
-        let completions = |evd: Option<usize>| evd.and_then(|evd| self.evds[evd].completions);
+        let cq = |evd: Option<usize>| evd.and_then(|evd| self.evds[evd].cq);
         let [requests, receives] = setup.attributes.depths();
         ensure_memory(requests.memory() + receives.memory())?;
-        let (queue, granted) = self.transport.create_queue(QueuePlan {
-            owner: index,
-            zone: &self.zones[zone].domain,
-            request_completions: completions(setup.request_evd),
-            receive_completions: completions(setup.receive_evd),
-            shared: setup.srq.map(|srq| &self.srqs[srq].queue),
+        let (qp, granted) = self.transport.create_qp(QpInitAttr {
+            context: index,
+            pd: &self.pzs[pz].pd,
+            send_cq: cq(setup.request_evd),
+            recv_cq: cq(setup.receive_evd),
+            srq: setup.srq.map(|srq| &self.srqs[srq].srq),
             requests,
             receives,
         })?;
         setup.attributes.requests = setup.attributes.requests.min(granted);
         if setup.srq.is_some() {
-            self.ep_by_source
-                .insert(self.transport.source(&queue), index);
+            self.ep_by_qp_num.insert(self.transport.qp_num(&qp), index);
         }
-        Ok(Some(queue))
+        Ok(Some(qp))
     }
 
     /// Stops and destroys the endpoint's queues. Its own posts vanish without events.
-    fn discard_queue(&mut self, index: usize) {
+    fn discard_qp(&mut self, index: usize) {
         let ep = &mut self.eps[index];
         let (requests, receives) = (&mut ep.requests, &mut ep.receives);
         self.first_serial = self
             .first_serial
             .max(requests.next.serial())
             .max(receives.next.serial());
-        let last_request = requests.newest();
+        let last_wr = requests.newest();
         requests.clear();
         receives.clear();
-        let Some(mut queue) = ep.queue.take() else {
+        let Some(mut qp) = ep.qp.take() else {
             return;
         };
         if ep.state != State::Disconnected {
-            self.transport.stop(&mut queue, last_request);
+            self.transport.stop(&mut qp, last_wr);
             self.take_completions();
         }
         if self.eps[index].setup.srq.is_some() {
-            self.ep_by_source.remove(&self.transport.source(&queue));
+            self.ep_by_qp_num.remove(&self.transport.qp_num(&qp));
         }
-        self.transport.destroy_queue(queue);
+        self.transport.destroy_qp(qp);
         while let Some((rmr, key)) = self.eps[index].binds.pop_front() {
             self.undo_bind(rmr, key);
         }
@@ -197,7 +196,7 @@ impl<T: Transport> Ia<T> {
     fn rebuild(&mut self, index: usize, setup: &mut Setup) -> Result<()> {
         let ep = &self.eps[index];
         let serial = ep.requests.next.serial().max(ep.receives.next.serial());
-        let ([_, depth], held) = (setup.attributes.depths(), ep.receives.posts().len());
+        let ([_, depth], held) = (setup.attributes.depths(), ep.receives.wqes().len());
         let fits = held <= depth.posts as usize
             && setup.receive_evd.is_some()
             && ep
@@ -209,19 +208,19 @@ impl<T: Transport> Ia<T> {
                 "the receives that are posted would not fit; shrink the endpoint before posting",
             )
         })?;
-        let mut queue = self.make_queue(index, setup)?;
-        let (requests, mut receives) = Ep::<T>::ledgers(index, serial, setup);
-        let reposted = self.repost(index, setup.zone, &mut queue, &mut receives);
-        if let Some(mut queue) = queue.take_if(|_| reposted.is_err()) {
-            self.transport.stop(&mut queue, None);
-            self.transport.destroy_queue(queue);
+        let mut qp = self.make_qp(index, setup)?;
+        let (requests, mut receives) = Ep::<T>::work_queues(index, serial, setup);
+        let reposted = self.repost(index, setup.pz, &mut qp, &mut receives);
+        if let Some(mut qp) = qp.take_if(|_| reposted.is_err()) {
+            self.transport.stop(&mut qp, None);
+            self.transport.destroy_qp(qp);
             // Its flushes must not be taken for those of the receives that stay.
             self.take_completions();
         }
         reposted?;
-        self.discard_queue(index);
+        self.discard_qp(index);
         let ep = &mut self.eps[index];
-        (ep.queue, ep.requests, ep.receives) = (queue, requests, receives);
+        (ep.qp, ep.requests, ep.receives) = (qp, requests, receives);
         Ok(())
     }
 
@@ -229,31 +228,29 @@ impl<T: Transport> Ia<T> {
     fn repost(
         &mut self,
         index: usize,
-        zone: Option<usize>,
-        queue: &mut Option<T::Queue>,
-        ledger: &mut Ledger,
+        pz: Option<usize>,
+        qp: &mut Option<T::Qp>,
+        work_queue: &mut WorkQueue,
     ) -> Result<()> {
         let ep = &self.eps[index];
-        for (place, post) in ep.receives.posts().iter().enumerate() {
+        for (place, wqe) in ep.receives.wqes().iter().enumerate() {
             let scattered = ep.scattered.iter().find(|(at, _)| *at == place);
-            let only = &[post.first_segment][..usize::from(post.length != 0)];
+            let only = &[wqe.first_segment][..usize::from(wqe.length != 0)];
             let segments = scattered.map_or(only, |(_, segments)| segments);
-            let queue = queue
+            let qp = qp
                 .as_mut()
                 .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-            if let Err(refusal) = self.transport.post_receive(queue, ledger.next, segments) {
-                return Err(self.refused(refusal, zone, post.operation, segments));
+            if let Err(error) = self.transport.post_recv(qp, work_queue.next, segments) {
+                return Err(self.refused(error, pz, wqe.operation, segments));
             }
-            ledger.record(*post);
+            work_queue.record(*wqe);
         }
         Ok(())
     }
 
     fn count_users(&mut self, setup: &Setup, change: i32) {
         let adjust = |users: &mut u32| *users = users.wrapping_add_signed(change);
-        setup
-            .zone
-            .inspect(|&zone| adjust(&mut self.zones[zone].users));
+        setup.pz.inspect(|&pz| adjust(&mut self.pzs[pz].users));
         setup.srq.inspect(|&srq| adjust(&mut self.srqs[srq].users));
         if let Some(evd) = setup.receive_evd.filter(|_| setup.waits_for_solicited()) {
             adjust(&mut self.evds[evd].solicited_users);
@@ -263,7 +260,7 @@ impl<T: Transport> Ia<T> {
             .flatten()
         {
             adjust(&mut self.evds[evd].users);
-            self.update_watch(evd);
+            self.update_notify(evd);
         }
     }
 
@@ -274,7 +271,7 @@ impl<T: Transport> Ia<T> {
         ensure(ep.is_modifiable(), || ep.refusal())?;
         let shape = |it: &Setup| {
             (
-                it.zone,
+                it.pz,
                 it.receive_evd,
                 it.request_evd,
                 it.attributes.depths(),
@@ -290,7 +287,7 @@ impl<T: Transport> Ia<T> {
             ep.soft_watermark = armed(setup.attributes.soft_watermark);
         }
         ep.setup = setup;
-        ep.update_easy_limits();
+        ep.update_credits();
         self.collect();
         Ok(())
     }
@@ -317,7 +314,7 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn destroy_ep(&mut self, index: usize) {
         self.cancel_connect_deadline(index);
-        self.discard_queue(index);
+        self.discard_qp(index);
         self.replace_private_data(index, Vec::new());
         self.faulted.retain(|&other| other != index);
         let ep = self.eps.remove(index);
@@ -352,7 +349,7 @@ impl<T: Transport> Ia<T> {
             self.poll(evd);
         }
         let ep = &self.eps[index];
-        (ep.receives.posts().len(), ep.requests.posts().len())
+        (ep.receives.wqes().len(), ep.requests.wqes().len())
     }
 
     pub fn set_watermarks(&mut self, index: usize, soft: Option<usize>, hard: Option<usize>) {
@@ -368,7 +365,7 @@ impl<T: Transport> Ia<T> {
     pub(super) fn check_watermarks(&mut self, index: usize, held: usize) {
         let ep = &mut self.eps[index];
         let passed_soft = ep.soft_watermark.take_if(|&mut mark| held > mark).is_some();
-        ep.update_easy_limits();
+        ep.update_credits();
         if ep.state == State::Connected && ep.hard_watermark.is_some_and(|mark| held > mark) {
             log::error!(
                 "receive: the endpoint holds more buffers than its hard watermark allows; post fewer"

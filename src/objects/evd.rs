@@ -10,7 +10,7 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     fifo::Fifo,
-    transport::{Polled, Transport, Watch},
+    transport::{Notify, Polled, Transport},
 };
 
 /// Events are kept past an EVD's length, up to this many.
@@ -28,7 +28,7 @@ pub struct Evd<T: Transport> {
     pub enabled: bool,
     pub waitable: bool,
     pub(super) events: Fifo<Event>,
-    pub(super) completions: Option<T::Completions>,
+    pub(super) cq: Option<T::Cq>,
     pub(super) waiter: Option<Waiter>,
     /// Delivery takes the slow path at this many events: 0 while somebody must be told, and
     /// otherwise as many as it has memory for.
@@ -41,7 +41,7 @@ pub struct Evd<T: Transport> {
     pub(super) failed: bool,
     overflowed: bool,
     /// What a dequeue polls, while it has no waiter and has not failed.
-    pub(super) shortcut: Option<T::Completions>,
+    pub(super) shortcut: Option<T::Cq>,
     pub(super) shortcuts: Shortcuts,
     pub(super) counters: [u64; DCNT_EVD_ALL_COUNTERS as usize],
 }
@@ -53,8 +53,8 @@ impl<T: Transport> Evd<T> {
     }
 
     #[inline(always)]
-    fn polled(&self) -> Option<T::Completions> {
-        self.completions.or(T::COMMON_POLL)
+    fn polled(&self) -> Option<T::Cq> {
+        self.cq.or(T::COMMON_POLL)
     }
 
     pub fn wakes_only_when_solicited(&self) -> bool {
@@ -93,7 +93,7 @@ impl<T: Transport> Evd<T> {
     /// Programs compare the status of a completion EVD unmasked, as the reference lets them.
     #[inline]
     pub(super) fn nothing_found(&self, kind: DAT_RETURN_TYPE) -> Error {
-        match self.completions {
+        match self.cq {
             Some(_) => Error::unclassed(kind),
             None => Error::of(kind),
         }
@@ -108,11 +108,11 @@ impl<T: Transport> Ia<T> {
         flags: DAT_EVD_FLAGS,
     ) -> Result<Handle> {
         self.check_evd_depth(depth)?;
-        let limit = self.description.limits.dispatchers;
+        let limit = self.description.limits.cqs;
         ensure_room(&self.evds, limit, "EVDs", DAT_RESOURCE_TEVD)?;
         let index = self.evds.vacant_key();
-        let completions = (flags & COMPLETION_FLAGS != 0)
-            .then(|| self.transport.create_completions(index, depth))
+        let cq = (flags & COMPLETION_FLAGS != 0)
+            .then(|| self.transport.create_cq(index, depth))
             .transpose()?;
         let handle = self.handles.issue(Kind::Evd, index);
         self.evds.insert(Evd {
@@ -123,7 +123,7 @@ impl<T: Transport> Ia<T> {
             enabled: true,
             waitable: true,
             events: Fifo::new(depth as usize + POLL_BATCH),
-            completions,
+            cq,
             waiter: None,
             quiet_limit: 0,
             users: 0,
@@ -151,7 +151,7 @@ impl<T: Transport> Ia<T> {
     }
 
     fn check_evd_depth(&self, depth: u32) -> Result<()> {
-        let limit = self.description.limits.events_per_dispatcher;
+        let limit = self.description.limits.entries_per_cq;
         ensure((1..=limit).contains(&depth), || {
             Error::bad_argument(2).because(format_args!(
                 "an EVD cannot have a length of {depth}; ask for 1 to {limit}"
@@ -186,10 +186,10 @@ impl<T: Transport> Ia<T> {
         })?;
         // Nobody can answer a request whose event is thrown away.
         while let Some(event) = self.evds[index].events.pop() {
-            if let Event::Request { request, .. } = event
-                && let Some(request) = self.handles.resolve(request, Kind::Cr)
+            if let Event::Cr { cr, .. } = event
+                && let Some(cr) = self.handles.resolve(cr, Kind::Cr)
             {
-                self.refuse_request(request);
+                self.refuse_cr(cr);
             }
         }
         self.destroy_evd(index);
@@ -207,8 +207,8 @@ impl<T: Transport> Ia<T> {
         self.detach_from_cno(index);
         self.async_evd.take_if(|evd| *evd == index);
         let evd = self.evds.remove(index);
-        if let Some(completions) = evd.completions {
-            self.transport.destroy_completions(completions);
+        if let Some(cq) = evd.cq {
+            self.transport.destroy_cq(cq);
         }
         self.wake(evd.handle);
         self.handles.retire(evd.handle);
@@ -230,19 +230,19 @@ impl<T: Transport> Ia<T> {
     }
 
     /// To be called whenever the set of those who must hear of events changes.
-    pub(super) fn update_watch(&mut self, index: usize) {
+    pub(super) fn update_notify(&mut self, index: usize) {
         let evd = &mut self.evds[index];
         evd.shortcut = evd.polled().filter(|_| !evd.has_waiter() && !evd.failed);
         let has_cno = evd.enabled && evd.cno.is_some();
         evd.update_quiet_limit();
         let watched = has_cno || evd.waiter.as_ref().is_some_and(|waiter| waiter.watching);
-        let watch = match watched {
-            false => Watch::Nothing,
-            true if evd.wakes_only_when_solicited() => Watch::Solicited,
-            true => Watch::Everything,
+        let notify = match watched {
+            false => Notify::Nothing,
+            true if evd.wakes_only_when_solicited() => Notify::Solicited,
+            true => Notify::Everything,
         };
-        if let Some(completions) = evd.completions {
-            self.transport.watch(completions, watch);
+        if let Some(cq) = evd.cq {
+            self.transport.req_notify(cq, notify);
         }
     }
 
@@ -299,7 +299,7 @@ impl<T: Transport> Ia<T> {
         }
         evd.events.push(event);
         evd.count(match event {
-            Event::Transfer(_) | Event::Bind { .. } => DCNT_EVD_DTO_CALLBACK,
+            Event::Dto(_) | Event::Bind { .. } => DCNT_EVD_DTO_CALLBACK,
             _ => DCNT_EVD_CONN_CALLBACK,
         });
         match &mut evd.waiter {
@@ -328,9 +328,9 @@ impl<T: Transport> Ia<T> {
     #[inline(always)]
     pub(super) fn poll(&mut self, index: usize) {
         let evd = &mut self.evds[index];
-        if let Some(completions) = evd.polled() {
+        if let Some(cq) = evd.polled() {
             evd.count(DCNT_EVD_DEQUEUE_POLL);
-            if self.transport.poll(&completions) != Polled::Nothing {
+            if self.transport.poll_cq(&cq) != Polled::Nothing {
                 evd.count(DCNT_EVD_DEQUEUE_POLL_FOUND);
                 self.collect();
             }

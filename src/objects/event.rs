@@ -1,21 +1,21 @@
 //! Events as they wait in an EVD.
 
 use super::Handle;
-use crate::{abi::*, transport::Work};
+use crate::{abi::*, transport::Opcode};
 
 #[derive(Clone, Copy)]
 pub enum Event {
-    Transfer(Transfer),
+    Dto(DtoCompletion),
     Bind {
         rmr: Handle,
         cookie: u64,
         status: DAT_DTO_COMPLETION_STATUS,
     },
-    Request {
+    Cr {
         /// Even a reserved one, which its request uses up: dapltest compares it.
         service_point: Handle,
         qualifier: u64,
-        request: Handle,
+        cr: Handle,
     },
     Connection {
         ep: Handle,
@@ -32,7 +32,7 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy)]
-pub struct Transfer {
+pub struct DtoCompletion {
     pub ep: Handle,
     pub cookie: u64,
     pub status: DAT_DTO_COMPLETION_STATUS,
@@ -60,14 +60,14 @@ pub enum Operation {
 
 impl Operation {
     #[inline(always)]
-    pub(super) fn of(work: &Work) -> Self {
-        match work {
-            Work::Send | Work::SendAndInvalidate(_) => Self::Send,
-            Work::Write(_) => Self::Write,
-            Work::WriteWithImmediate(..) => Self::WriteWithImmediate,
-            Work::Read(_) => Self::Read,
-            Work::FetchAndAdd(..) => Self::FetchAndAdd,
-            Work::CompareAndSwap { .. } => Self::CompareAndSwap,
+    pub(super) fn of(opcode: &Opcode) -> Self {
+        match opcode {
+            Opcode::Send | Opcode::SendAndInvalidate(_) => Self::Send,
+            Opcode::Write(_) => Self::Write,
+            Opcode::WriteWithImmediate(..) => Self::WriteWithImmediate,
+            Opcode::Read(_) => Self::Read,
+            Opcode::FetchAndAdd(..) => Self::FetchAndAdd,
+            Opcode::CompareAndSwap { .. } => Self::CompareAndSwap,
         }
     }
 

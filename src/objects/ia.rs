@@ -1,7 +1,7 @@
 //! An open interface adapter, and its protection zones.
 
 use super::{
-    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Request, ep::Ep, evd::Evd, handle::Handles,
+    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, ep::Ep, evd::Evd, handle::Handles,
     lmr::Lmr, rmr::Rmr, service_point::ServicePoint, srq::Srq,
 };
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     adapter::Adapter,
     error::{Error, Result, ensure},
     sys::{Reactor, heap},
-    transport::{Description, Tag, Transport},
+    transport::{Description, Transport, WrId},
 };
 use slab::Slab;
 use socket2::SockAddr;
@@ -38,7 +38,7 @@ pub struct Ia<T: Transport> {
     /// Events for it, which the event thread carries over.
     pub(super) outgoing: Vec<Event>,
 
-    pub zones: Slab<Zone<T>>,
+    pub pzs: Slab<Pz<T>>,
     pub lmrs: Slab<Lmr<T>>,
     pub rmrs: Slab<Rmr<T>>,
     pub evds: Slab<Evd<T>>,
@@ -46,7 +46,7 @@ pub struct Ia<T: Transport> {
     pub eps: Slab<Ep<T>>,
     pub srqs: Slab<Srq<T>>,
     pub service_points: Slab<ServicePoint<T>>,
-    pub requests: Slab<Request<T>>,
+    pub crs: Slab<Cr<T>>,
 
     /// A panic has left it half changed.
     pub(super) has_failed: bool,
@@ -62,15 +62,15 @@ pub struct Ia<T: Transport> {
     /// Endpoints with a failed completion, which `collect` goes on to break.
     pub(super) faulted: Vec<usize>,
     pub(super) rmr_by_key: HashMap<u32, usize>,
-    pub(super) ep_by_source: HashMap<u32, usize>,
+    pub(super) ep_by_qp_num: HashMap<u32, usize>,
     /// Above the serial number of every post to a queue that has been stopped.
     pub(super) first_serial: u64,
     pub(super) counters: [u64; DCNT_IA_ALL_COUNTERS as usize],
 }
 
-pub struct Zone<T: Transport> {
+pub struct Pz<T: Transport> {
     pub handle: Handle,
-    pub(super) domain: T::Zone,
+    pub(super) pd: T::Pd,
     pub(super) users: u32,
 }
 
@@ -87,7 +87,7 @@ pub(super) fn ensure_room<O>(
     plural: &str,
     resource: DAT_RETURN_SUBTYPE,
 ) -> Result<()> {
-    ensure(objects.len() < (limit as usize).min(Tag::OWNERS), || {
+    ensure(objects.len() < (limit as usize).min(WrId::CONTEXTS), || {
         Error::exhausted(resource).because(format_args!(
             "the adapter has its limit of {} {plural}; free some first",
             objects.len()
@@ -121,7 +121,7 @@ impl<T: Transport> Ia<T> {
             async_evd: None,
             borrowed_evd: None,
             outgoing: Vec::new(),
-            zones: Slab::new(),
+            pzs: Slab::new(),
             lmrs: Slab::new(),
             rmrs: Slab::new(),
             evds: Slab::new(),
@@ -129,7 +129,7 @@ impl<T: Transport> Ia<T> {
             eps: Slab::new(),
             srqs: Slab::new(),
             service_points: Slab::new(),
-            requests: Slab::new(),
+            crs: Slab::new(),
             has_failed: false,
             transport,
             reactor,
@@ -140,45 +140,45 @@ impl<T: Transport> Ia<T> {
             connect_deadlines: BTreeSet::new(),
             faulted: Vec::new(),
             rmr_by_key: HashMap::new(),
-            ep_by_source: HashMap::new(),
+            ep_by_qp_num: HashMap::new(),
             first_serial: 0,
             counters: [0; _],
         }
     }
 
-    pub fn create_zone(&mut self) -> Result<Handle> {
-        let limit = self.description.limits.zones;
-        ensure_room(&self.zones, limit, "PZs", DAT_RESOURCE_PROTECTION_DOMAIN)?;
-        let domain = self.transport.create_zone()?;
-        let handle = self.handles.issue(Kind::Pz, self.zones.vacant_key());
-        self.zones.insert(Zone {
+    pub fn create_pz(&mut self) -> Result<Handle> {
+        let limit = self.description.limits.pds;
+        ensure_room(&self.pzs, limit, "PZs", DAT_RESOURCE_PROTECTION_DOMAIN)?;
+        let pd = self.transport.alloc_pd()?;
+        let handle = self.handles.issue(Kind::Pz, self.pzs.vacant_key());
+        self.pzs.insert(Pz {
             handle,
-            domain,
+            pd,
             users: 0,
         });
         self.count(DCNT_IA_PZ_CREATE);
         Ok(handle)
     }
 
-    pub fn free_zone(&mut self, index: usize) -> Result<()> {
-        ensure(self.zones[index].users == 0, || {
+    pub fn free_pz(&mut self, index: usize) -> Result<()> {
+        ensure(self.pzs[index].users == 0, || {
             Error::bad_state(DAT_INVALID_STATE_PZ_IN_USE)
         })?;
-        self.destroy_zone(index);
+        self.destroy_pz(index);
         Ok(())
     }
 
-    fn destroy_zone(&mut self, index: usize) {
-        let zone = self.zones.remove(index);
-        self.transport.destroy_zone(zone.domain);
-        self.handles.retire(zone.handle);
+    fn destroy_pz(&mut self, index: usize) {
+        let pz = self.pzs.remove(index);
+        self.transport.dealloc_pd(pz.pd);
+        self.handles.retire(pz.handle);
         self.count(DCNT_IA_PZ_FREE);
     }
 
     /// Whether anything is left that the consumer made. Endpoints, regions and shared queues
     /// imply a zone, and service points an EVD.
     pub(super) fn has_consumer_objects(&self) -> bool {
-        !self.zones.is_empty()
+        !self.pzs.is_empty()
             || !self.cnos.is_empty()
             || self
                 .evds
@@ -189,12 +189,12 @@ impl<T: Transport> Ia<T> {
     /// Users before what they use.
     pub(super) fn destroy_everything(&mut self) {
         self.destroy_each(indexes(&self.service_points), Self::destroy_service_point);
-        self.destroy_each(indexes(&self.requests), Self::refuse_request);
+        self.destroy_each(indexes(&self.crs), Self::refuse_cr);
         self.destroy_each(indexes(&self.eps), Self::destroy_ep);
         self.destroy_each(indexes(&self.srqs), Self::destroy_srq);
         self.destroy_each(indexes(&self.rmrs), Self::destroy_rmr);
         self.destroy_each(indexes(&self.lmrs), Self::destroy_lmr);
-        self.destroy_each(indexes(&self.zones), Self::destroy_zone);
+        self.destroy_each(indexes(&self.pzs), Self::destroy_pz);
         self.destroy_each(indexes(&self.evds), Self::destroy_evd);
         self.destroy_each(indexes(&self.cnos), Self::destroy_cno);
         self.handles.retire(self.handle);

@@ -4,35 +4,35 @@ use super::{Handle, Ia, Kind, Operation, ia::ensure_room};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Extent, Rights, Segment, Transport},
+    transport::{Access, Extent, Sge, Transport},
 };
 use std::ffi::c_char;
 
 /// How the consumer named the memory, for queries.
 pub enum Origin {
     Virtual,
-    Region(Handle),
+    Lmr(Handle),
     Shared(Box<[c_char; DAT_LMR_COOKIE_SIZE]>),
 }
 
 pub struct Lmr<T: Transport> {
     pub handle: Handle,
-    pub zone: usize,
+    pub pz: usize,
     /// With the rights that the consumer asked for.
     pub extent: Extent,
     pub origin: Origin,
     pub local_key: u32,
     pub remote_key: u32,
-    pub(super) region: T::Region,
-    pub(super) bound_windows: u32,
+    pub(super) mr: T::Mr,
+    pub(super) bound_rmrs: u32,
     /// Its handle was given its registration, so another thread may be freeing it.
     can_be_freed_alone: bool,
 }
 
 /// Whatever a peer may write, the adapter must be able to.
-fn effective(rights: Rights) -> Rights {
-    let written = rights.allow(Rights::REMOTE_WRITE) || rights.allow(Rights::REMOTE_ATOMIC);
-    Rights(rights.0 | if written { Rights::LOCAL_WRITE.0 } else { 0 })
+fn effective(access: Access) -> Access {
+    let written = access.allow(Access::REMOTE_WRITE) || access.allow(Access::REMOTE_ATOMIC);
+    Access(access.0 | if written { Access::LOCAL_WRITE.0 } else { 0 })
 }
 
 impl<T: Transport> Lmr<T> {
@@ -45,7 +45,7 @@ impl<T: Transport> Lmr<T> {
         }
     }
 
-    pub(super) fn covers(&self, segment: &Segment) -> bool {
+    pub(super) fn covers(&self, segment: &Sge) -> bool {
         let offset = segment.address.checked_sub(self.base());
         let end = offset.and_then(|offset| offset.checked_add(segment.length.into()));
         end.is_some_and(|end| end <= self.extent.length)
@@ -62,45 +62,39 @@ impl<T: Transport> Lmr<T> {
     }
 
     pub(super) fn is_writable(&self) -> bool {
-        effective(self.extent.rights).allow(Rights::LOCAL_WRITE)
+        effective(self.extent.access).allow(Access::LOCAL_WRITE)
     }
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_lmr(&mut self, zone: usize, extent: Extent, origin: Origin) -> Result<usize> {
+    pub fn create_lmr(&mut self, pz: usize, extent: Extent, origin: Origin) -> Result<usize> {
         let limits = &self.description.limits;
         ensure(extent.address != 0, || Error::bad_argument(3))?;
         let fits = extent.address.checked_add(extent.length).is_some()
             && (1..=limits.region_size).contains(&extent.length);
         ensure(fits, || Error::bad_argument(4))?;
         self.ensure_addressing(&extent)?;
-        ensure_room(
-            &self.lmrs,
-            limits.regions,
-            "LMRs",
-            DAT_RESOURCE_MEMORY_REGION,
-        )?;
+        ensure_room(&self.lmrs, limits.mrs, "LMRs", DAT_RESOURCE_MEMORY_REGION)?;
         let granted = Extent {
-            rights: effective(extent.rights),
+            access: effective(extent.access),
             ..extent
         };
-        let (region, local_key, remote_key) =
-            self.transport.register(&self.zones[zone].domain, granted)?;
-        self.zones[zone].users += 1;
+        let (mr, local_key, remote_key) = self.transport.reg_mr(&self.pzs[pz].pd, granted)?;
+        self.pzs[pz].users += 1;
         self.count(DCNT_IA_LMR_CREATE);
         let handle = self.handles.issue(Kind::Lmr, self.lmrs.vacant_key());
         if let Some(registration_of) = T::REGISTRATION {
-            handle.replace_registration(Some(registration_of(&region)));
+            handle.replace_registration(Some(registration_of(&mr)));
         }
         Ok(self.lmrs.insert(Lmr {
             handle,
-            zone,
+            pz,
             extent,
             origin,
             local_key,
             remote_key,
-            region,
-            bound_windows: 0,
+            mr,
+            bound_rmrs: 0,
             can_be_freed_alone: T::REGISTRATION.is_some(),
         }))
     }
@@ -119,12 +113,12 @@ impl<T: Transport> Ia<T> {
 
     /// Posts that still name it fail if they come to be used, and are flushed if not.
     pub fn free_lmr(&mut self, index: usize) -> Result<()> {
-        ensure(self.lmrs[index].bound_windows == 0, || {
+        ensure(self.lmrs[index].bound_rmrs == 0, || {
             Error::bad_state(DAT_INVALID_STATE_LMR_IN_USE)
         })?;
         if let Some(registration_of) = T::REGISTRATION {
             self.lmrs[index].confine_to_lock()?;
-            registration_of(&self.lmrs[index].region).end()?;
+            registration_of(&self.lmrs[index].mr).end()?;
         }
         self.destroy_lmr(index);
         self.collect();
@@ -134,8 +128,8 @@ impl<T: Transport> Ia<T> {
     pub(super) fn destroy_lmr(&mut self, index: usize) {
         let mut lmr = self.lmrs.remove(index);
         let _ = lmr.confine_to_lock();
-        self.transport.deregister(lmr.region);
-        self.zones[lmr.zone].users -= 1;
+        self.transport.dereg_mr(lmr.mr);
+        self.pzs[lmr.pz].users -= 1;
         self.handles.retire(lmr.handle);
         self.count(DCNT_IA_LMR_FREE);
     }
@@ -149,8 +143,8 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Memory is coherent, so a sync only has to check its segments.
-    pub fn check_registered(&self, segments: &[Segment]) -> Result<()> {
-        let is_registered = |segment: &Segment| {
+    pub fn check_registered(&self, segments: &[Sge]) -> Result<()> {
+        let is_registered = |segment: &Sge| {
             self.lmr_with_key(segment.key)
                 .is_some_and(|lmr| self.lmrs[lmr].covers(segment))
         };
@@ -162,11 +156,11 @@ impl<T: Transport> Ia<T> {
     /// Says what is wrong with a segment, after a transport has found that something is.
     pub(super) fn check_segment(
         &self,
-        zone: Option<usize>,
+        pz: Option<usize>,
         operation: Operation,
-        segment: &Segment,
+        segment: &Sge,
     ) -> Result<()> {
-        let Segment {
+        let Sge {
             address,
             length,
             key,
@@ -197,7 +191,7 @@ impl<T: Transport> Ia<T> {
             lmr.extent.length,
             lmr.base()
         );
-        if Some(lmr.zone) != zone {
+        if Some(lmr.pz) != pz {
             let protection = if writes {
                 DAT_PROTECTION_WRITE
             } else {

@@ -32,18 +32,18 @@ mod work_queue;
 
 pub use attributes::Attributes;
 pub use cno::{Agent, Proxy};
-pub use connection::Dial;
+pub use connection::ConnectArgs;
 pub use counters::counter_name;
 pub use dequeue::Found;
 pub use ep::Setup;
-pub use event::{Event, Operation, Transfer};
+pub use event::{DtoCompletion, Event, Operation};
 pub use handle::{Handle, Kind, Slot};
 pub use ia::Ia;
 pub use ia_cell::{
     IaCell, IaGuard, IaState, announce_exit, fail_poisoned_ias, poison_locked_ias, seal_ias,
 };
 pub use lmr::Origin;
-pub use post::Order;
+pub use post::DtoArgs;
 pub use rmr::Bind;
 pub use service_point::Service;
 pub use wait::{wait_for_event, wait_for_trigger};

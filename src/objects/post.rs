@@ -1,10 +1,10 @@
 //! Posting to an endpoint. The common case passes one test; the rest take the careful path.
 
-use super::{Ia, Operation, counters::count_transfer, state::State, work_queue::Post};
+use super::{Ia, Operation, counters::count_dto, state::State, work_queue::Wqe};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Posted, Posting, Refusal, Request, Segment, Transport, Work},
+    transport::{Opcode, PostError, Posted, SendWr, Sge, Transport, WrHeader},
 };
 
 const EASY_FLAGS: DAT_COMPLETION_FLAGS = DAT_COMPLETION_SUPPRESS_FLAG
@@ -19,13 +19,13 @@ const FENCE_FLAGS: DAT_COMPLETION_FLAGS =
 
 /// What the consumer gives with every post.
 #[derive(Clone, Copy)]
-pub struct Order<'a> {
-    pub segments: &'a [Segment],
+pub struct DtoArgs<'a> {
+    pub segments: &'a [Sge],
     pub cookie: u64,
     pub flags: DAT_COMPLETION_FLAGS,
 }
 
-impl Order<'_> {
+impl DtoArgs<'_> {
     #[inline(always)]
     pub fn length(&self) -> u64 {
         match self.segments {
@@ -35,7 +35,7 @@ impl Order<'_> {
     }
 
     #[inline(always)]
-    fn further_segments(&self) -> &[Segment] {
+    fn further_segments(&self) -> &[Sge] {
         match self.segments {
             [] | [_] => &[],
             [_, further @ ..] => further,
@@ -85,46 +85,43 @@ impl<T: Transport> Ia<T> {
     pub fn post_easy_request(
         &mut self,
         index: usize,
-        work: Work,
-        order: Order<'_>,
+        opcode: Opcode,
+        dto: DtoArgs<'_>,
     ) -> Option<Result<()>> {
-        let length = order.length();
-        let is_easy = order.flags & !EASY_FLAGS == 0
+        let length = dto.length();
+        let has_credit = dto.flags & !EASY_FLAGS == 0
             && length <= self.description.limits.message_size.into()
-            && self.eps.get(index)?.requests.is_easy();
-        if !is_easy {
+            && self.eps.get(index)?.requests.has_credit();
+        if !has_credit {
             return None;
         }
-        let signalled = order.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0;
-        Some(self.submit(index, work, order, length as u32, signalled))
+        let signalled = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0;
+        Some(self.submit(index, opcode, dto, length as u32, signalled))
     }
 
     #[inline(never)]
-    pub fn post_request(&mut self, index: usize, work: Work, order: Order<'_>) -> Result<()> {
-        self.check_work(&work, &order)?;
-        check_segment_count(
-            order.segments.len(),
-            self.eps[index].requests.depth.segments,
-        )?;
-        let length = self.checked_length(&order)?;
-        if self.make_room_for_request(index, order.flags)? {
+    pub fn post_request(&mut self, index: usize, opcode: Opcode, dto: DtoArgs<'_>) -> Result<()> {
+        self.check_opcode(&opcode, &dto)?;
+        check_segment_count(dto.segments.len(), self.eps[index].requests.depth.segments)?;
+        let length = self.checked_length(&dto)?;
+        if self.make_room_for_request(index, dto.flags)? {
             let requests = &self.eps[index].requests;
-            let signalled = order.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0
-                || requests.posts().len() >= requests.easy_limit;
-            return self.submit(index, work, order, length, signalled);
+            let signalled = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0
+                || requests.wqes().len() >= requests.credits;
+            return self.submit(index, opcode, dto, length, signalled);
         }
-        let post = Post::new(
-            Operation::of(&work),
-            order.segments,
+        let wqe = Wqe::new(
+            Operation::of(&opcode),
+            dto.segments,
             length,
-            order.cookie,
-            order.flags,
+            dto.cookie,
+            dto.flags,
         );
-        self.report_request(index, &post, DAT_DTO_ERR_FLUSHED);
+        self.report_request(index, &wqe, DAT_DTO_ERR_FLUSHED);
         Ok(())
     }
 
-    fn check_work(&self, work: &Work, order: &Order<'_>) -> Result<()> {
+    fn check_opcode(&self, opcode: &Opcode, dto: &DtoArgs<'_>) -> Result<()> {
         let limits = &self.description.limits;
         let needs = |has: bool, feature: &str| {
             ensure(has, || {
@@ -134,14 +131,16 @@ impl<T: Transport> Ia<T> {
                 ))
             })
         };
-        match work {
-            Work::Send | Work::Write(_) => Ok(()),
-            Work::Read(_) => check_segment_count(order.segments.len(), limits.read_segments),
-            Work::SendAndInvalidate(_) => needs(limits.send_with_invalidate, "remote invalidation"),
-            Work::WriteWithImmediate(..) => needs(limits.immediate_data, "immediate data"),
-            Work::FetchAndAdd(remote, _) | Work::CompareAndSwap { remote, .. } => {
+        match opcode {
+            Opcode::Send | Opcode::Write(_) => Ok(()),
+            Opcode::Read(_) => check_segment_count(dto.segments.len(), limits.read_segments),
+            Opcode::SendAndInvalidate(_) => {
+                needs(limits.send_with_invalidate, "remote invalidation")
+            }
+            Opcode::WriteWithImmediate(..) => needs(limits.immediate_data, "immediate data"),
+            Opcode::FetchAndAdd(remote, _) | Opcode::CompareAndSwap { remote, .. } => {
                 needs(limits.atomics, "atomics")?;
-                ensure(order.length() == 8 && remote.address % 8 == 0, || {
+                ensure(dto.length() == 8 && remote.address % 8 == 0, || {
                     Error::of(DAT_INVALID_PARAMETER)
                         .because("an atomic needs 8 local bytes and a remote address aligned to 8")
                 })
@@ -149,8 +148,8 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    fn checked_length(&self, order: &Order<'_>) -> Result<u32> {
-        let (length, limit) = (order.length(), self.description.limits.message_size);
+    fn checked_length(&self, dto: &DtoArgs<'_>) -> Result<u32> {
+        let (length, limit) = (dto.length(), self.description.limits.message_size);
         ensure(length <= limit.into(), || {
             Error::of(DAT_LENGTH_ERROR).because(format_args!(
                 "{length} bytes are more than one transfer can move; split it at {limit}"
@@ -184,14 +183,14 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline(always)]
-    pub(super) fn posting(
+    pub(super) fn header(
         &self,
         index: usize,
         flags: DAT_COMPLETION_FLAGS,
         signalled: bool,
-    ) -> Posting {
-        Posting {
-            tag: self.eps[index].requests.next,
+    ) -> WrHeader {
+        WrHeader {
+            wr_id: self.eps[index].requests.next,
             signalled,
             reported: flags & DAT_COMPLETION_SUPPRESS_FLAG == 0,
             solicited: flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
@@ -203,36 +202,36 @@ impl<T: Transport> Ia<T> {
     fn submit(
         &mut self,
         index: usize,
-        work: Work,
-        order: Order<'_>,
+        opcode: Opcode,
+        dto: DtoArgs<'_>,
         length: u32,
         signalled: bool,
     ) -> Result<()> {
-        let request = Request {
-            posting: self.posting(index, order.flags, signalled),
-            work,
-            segments: order.segments,
+        let request = SendWr {
+            header: self.header(index, dto.flags, signalled),
+            opcode,
+            segments: dto.segments,
             length,
         };
-        let operation = Operation::of(&work);
+        let operation = Operation::of(&opcode);
         let ep = &mut self.eps[index];
-        let queue = ep
-            .queue
+        let qp = ep
+            .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let post = Post::new(operation, order.segments, length, order.cookie, order.flags);
+        let wqe = Wqe::new(operation, dto.segments, length, dto.cookie, dto.flags);
         // Recorded first, so that little has to be kept across the call to a driver.
-        ep.requests.record(post);
-        let posted = match self.transport.post_request(queue, request) {
+        ep.requests.record(wqe);
+        let posted = match self.transport.post_send(qp, request) {
             Ok(posted) => posted,
-            Err(refusal) => {
-                let (zone, post) = (ep.setup.zone, ep.requests.unrecord());
-                return Err(self.post_refused(refusal, zone, post, order.further_segments()));
+            Err(error) => {
+                let (pz, wqe) = (ep.setup.pz, ep.requests.unrecord());
+                return Err(self.post_refused(error, pz, wqe, dto.further_segments()));
             }
         };
-        count_transfer(&mut ep.counters, counter_of(operation), length);
+        count_dto(&mut ep.counters, counter_of(operation), length);
         if posted == Posted::Done {
-            match order.flags & DAT_COMPLETION_SUPPRESS_FLAG {
+            match dto.flags & DAT_COMPLETION_SUPPRESS_FLAG {
                 0 => self.report_done(index),
                 _ => ep.requests.drop_oldest(),
             }
@@ -245,26 +244,26 @@ impl<T: Transport> Ia<T> {
     /// Reports the request that was `Posted::Done`, which is the only one outstanding.
     #[inline(never)]
     fn report_done(&mut self, index: usize) {
-        if let Some(post) = self.eps[index].requests.pop() {
-            self.report_request(index, &post, DAT_DTO_SUCCESS);
+        if let Some(wqe) = self.eps[index].requests.pop() {
+            self.report_request(index, &wqe, DAT_DTO_SUCCESS);
         }
     }
 
     /// Posts a receive of one segment. `None` leaves it to `post_receive`.
     #[inline(always)]
-    pub fn post_easy_receive(&mut self, index: usize, order: Order<'_>) -> Option<Result<()>> {
-        if order.flags & !EASY_FLAGS != 0 || !self.eps.get(index)?.receives.is_easy() {
+    pub fn post_easy_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Option<Result<()>> {
+        if dto.flags & !EASY_FLAGS != 0 || !self.eps.get(index)?.receives.has_credit() {
             return None;
         }
-        Some(self.submit_receive(index, order, order.length() as u32))
+        Some(self.submit_receive(index, dto, dto.length() as u32))
     }
 
     #[inline(never)]
-    pub fn post_receive(&mut self, index: usize, order: Order<'_>) -> Result<()> {
+    pub fn post_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Result<()> {
         let ep = &self.eps[index];
-        check_flags(order.flags, ep.setup.attributes.receive_flags)?;
-        check_segment_count(order.segments.len(), ep.receives.depth.segments)?;
-        let length = u32::try_from(order.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
+        check_flags(dto.flags, ep.setup.attributes.receive_flags)?;
+        check_segment_count(dto.segments.len(), ep.receives.depth.segments)?;
+        let length = u32::try_from(dto.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
         ensure(ep.setup.srq.is_none(), || {
             Error::bad_state(DAT_NO_SUBTYPE)
                 .because("the endpoint has an SRQ; post with dat_srq_post_recv")
@@ -274,21 +273,21 @@ impl<T: Transport> Ia<T> {
         })?;
         ensure(!ep.receives.is_full(), queue_full)?;
         if ep.state == State::Disconnected {
-            let post = Post::new(
+            let wqe = Wqe::new(
                 Operation::Receive,
-                order.segments,
+                dto.segments,
                 length,
-                order.cookie,
-                order.flags,
+                dto.cookie,
+                dto.flags,
             );
-            self.flush_receive(index, &post);
+            self.flush_receive(index, &wqe);
             return Ok(());
         }
-        self.submit_receive(index, order, length)?;
+        self.submit_receive(index, dto, length)?;
         let ep = &mut self.eps[index];
-        if ep.is_modifiable() && order.segments.len() > 1 {
+        if ep.is_modifiable() && dto.segments.len() > 1 {
             ep.scattered
-                .push((ep.receives.posts().len() - 1, order.segments.into()));
+                .push((ep.receives.wqes().len() - 1, dto.segments.into()));
         }
         if ep.soft_watermark.or(ep.hard_watermark).is_some() {
             let held = self.outstanding(index).0;
@@ -299,25 +298,25 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline(always)]
-    fn submit_receive(&mut self, index: usize, order: Order<'_>, length: u32) -> Result<()> {
+    fn submit_receive(&mut self, index: usize, dto: DtoArgs<'_>, length: u32) -> Result<()> {
         let ep = &mut self.eps[index];
-        let queue = ep
-            .queue
+        let qp = ep
+            .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let tag = ep.receives.next;
-        ep.receives.record(Post::new(
+        let wr_id = ep.receives.next;
+        ep.receives.record(Wqe::new(
             Operation::Receive,
-            order.segments,
+            dto.segments,
             length,
-            order.cookie,
-            order.flags,
+            dto.cookie,
+            dto.flags,
         ));
-        if let Err(refusal) = self.transport.post_receive(queue, tag, order.segments) {
-            let (zone, post) = (ep.setup.zone, ep.receives.unrecord());
-            return Err(self.post_refused(refusal, zone, post, order.further_segments()));
+        if let Err(error) = self.transport.post_recv(qp, wr_id, dto.segments) {
+            let (pz, wqe) = (ep.setup.pz, ep.receives.unrecord());
+            return Err(self.post_refused(error, pz, wqe, dto.further_segments()));
         }
-        count_transfer(&mut ep.counters, DCNT_EP_POST_RECV, length);
+        count_dto(&mut ep.counters, DCNT_EP_POST_RECV, length);
         if T::POSTS_MAKE_PROGRESS {
             self.collect();
         }
@@ -327,39 +326,39 @@ impl<T: Transport> Ia<T> {
     #[cold]
     fn post_refused(
         &self,
-        refusal: Refusal,
-        zone: Option<usize>,
-        post: Option<Post>,
-        further: &[Segment],
+        error: PostError,
+        pz: Option<usize>,
+        wqe: Option<Wqe>,
+        further: &[Sge],
     ) -> Error {
-        let Some(post) = post else {
+        let Some(wqe) = wqe else {
             return Error::of(DAT_INTERNAL_ERROR);
         };
         self.refused(
-            refusal,
-            zone,
-            post.operation,
-            &[&[post.first_segment], further].concat(),
+            error,
+            pz,
+            wqe.operation,
+            &[&[wqe.first_segment], further].concat(),
         )
     }
 
     #[cold]
     pub(super) fn refused(
         &self,
-        refusal: Refusal,
-        zone: Option<usize>,
+        error: PostError,
+        pz: Option<usize>,
         operation: Operation,
-        segments: &[Segment],
+        segments: &[Sge],
     ) -> Error {
-        match refusal {
-            Refusal::Driver(libc::ENOMEM) => queue_full(),
-            Refusal::Driver(errno) => {
+        match error {
+            PostError::Driver(libc::ENOMEM) => queue_full(),
+            PostError::Driver(errno) => {
                 let action = format!("post the {}", operation.name());
                 Error::system(&action, std::io::Error::from_raw_os_error(errno))
             }
-            Refusal::BadSegment => segments
+            PostError::BadSegment => segments
                 .iter()
-                .find_map(|segment| self.check_segment(zone, operation, segment).err())
+                .find_map(|segment| self.check_segment(pz, operation, segment).err())
                 .unwrap_or(Error::of(DAT_PROTECTION_VIOLATION)),
         }
     }

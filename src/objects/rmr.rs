@@ -1,18 +1,18 @@
 //! Remote memory regions: windows onto an LMR, with keys of their own.
 
-use super::{Event, Handle, Ia, Kind, Operation, ia::ensure_room, work_queue::Post};
+use super::{Event, Handle, Ia, Kind, Operation, ia::ensure_room, work_queue::Wqe};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Extent, Rights, Segment, Transport},
+    transport::{Access, Extent, Sge, Transport},
 };
 
 pub struct Rmr<T: Transport> {
     pub handle: Handle,
-    pub zone: usize,
+    pub pz: usize,
     pub for_endpoint: bool,
     pub binding: Option<Binding>,
-    window: T::Window,
+    mw: T::Mw,
 }
 
 #[derive(Clone, Copy)]
@@ -26,8 +26,8 @@ pub struct Binding {
 pub struct Bind {
     /// If `None`, the one whose context is in `range`.
     pub lmr: Option<usize>,
-    pub range: Segment,
-    pub rights: Rights,
+    pub range: Sge,
+    pub access: Access,
     pub zero_based: bool,
     pub ep: usize,
     pub cookie: u64,
@@ -35,10 +35,10 @@ pub struct Bind {
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_rmr(&mut self, zone: usize, for_endpoint: bool) -> Result<Handle> {
+    pub fn create_rmr(&mut self, pz: usize, for_endpoint: bool) -> Result<Handle> {
         let limits = &self.description.limits;
         ensure(
-            limits.windows != 0 && (limits.endpoint_windows || !for_endpoint),
+            limits.mws != 0 && (limits.endpoint_mws || !for_endpoint),
             || {
                 Error::unsupported(format_args!(
                     "{} has no memory windows of this kind; give the peer the LMR's own RMR context",
@@ -46,23 +46,16 @@ impl<T: Transport> Ia<T> {
                 ))
             },
         )?;
-        ensure_room(
-            &self.rmrs,
-            limits.windows,
-            "RMRs",
-            DAT_RESOURCE_MEMORY_REGION,
-        )?;
-        let window = self
-            .transport
-            .create_window(&self.zones[zone].domain, for_endpoint)?;
+        ensure_room(&self.rmrs, limits.mws, "RMRs", DAT_RESOURCE_MEMORY_REGION)?;
+        let mw = self.transport.alloc_mw(&self.pzs[pz].pd, for_endpoint)?;
         let handle = self.handles.issue(Kind::Rmr, self.rmrs.vacant_key());
-        self.zones[zone].users += 1;
+        self.pzs[pz].users += 1;
         self.rmrs.insert(Rmr {
             handle,
-            zone,
+            pz,
             for_endpoint,
             binding: None,
-            window,
+            mw,
         });
         self.count(DCNT_IA_RMR_CREATE);
         Ok(handle)
@@ -76,8 +69,8 @@ impl<T: Transport> Ia<T> {
     pub(super) fn destroy_rmr(&mut self, index: usize) {
         self.unbind(index);
         let rmr = self.rmrs.remove(index);
-        self.transport.destroy_window(rmr.window);
-        self.zones[rmr.zone].users -= 1;
+        self.transport.dealloc_mw(rmr.mw);
+        self.pzs[rmr.pz].users -= 1;
         self.handles.retire(rmr.handle);
         self.count(DCNT_IA_RMR_FREE);
     }
@@ -89,7 +82,7 @@ impl<T: Transport> Ia<T> {
             self.lmrs[lmr].confine_to_lock()?;
         }
         let (ep, handle) = (bind.ep, self.rmrs[index].handle);
-        let post = Post::new(
+        let wqe = Wqe::new(
             Operation::Bind,
             &[bind.range],
             bind.range.length,
@@ -98,38 +91,38 @@ impl<T: Transport> Ia<T> {
         );
         if !self.make_room_for_request(ep, bind.flags)? {
             self.eps[ep].binds.push_back((handle, None));
-            self.report_bind(ep, &post, DAT_RMR_BIND_FAILURE);
+            self.report_bind(ep, &wqe, DAT_RMR_BIND_FAILURE);
             return Ok(0);
         }
-        let posting = self.posting(ep, bind.flags, true);
-        let queue = self.eps[ep]
-            .queue
+        let header = self.header(ep, bind.flags, true);
+        let qp = self.eps[ep]
+            .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let region = target.map(|(lmr, extent)| (&self.lmrs[lmr].region, extent));
-        let key =
-            self.transport
-                .bind_window(queue, &mut self.rmrs[index].window, region, posting)?;
+        let mr = target.map(|(lmr, extent)| (&self.lmrs[lmr].mr, extent));
+        let key = self
+            .transport
+            .bind_mw(qp, &mut self.rmrs[index].mw, mr, header)?;
         self.unbind(index);
         if let Some((lmr, extent)) = target {
-            self.lmrs[lmr].bound_windows += 1;
+            self.lmrs[lmr].bound_rmrs += 1;
             self.rmrs[index].binding = Some(Binding { lmr, extent, key });
             self.rmr_by_key.insert(key, index);
         }
         self.eps[ep].binds.push_back((handle, Some(key)));
-        self.eps[ep].requests.record(post);
+        self.eps[ep].requests.record(wqe);
         self.collect();
         Ok(key)
     }
 
     fn check_bind(&self, index: usize, bind: &Bind) -> Result<Option<(usize, Extent)>> {
-        let zone = self.rmrs[index].zone;
+        let pz = self.rmrs[index].pz;
         let foreign = || {
             Error::of(DAT_PROTECTION_VIOLATION).because(
                 "the RMR, the LMR and the endpoint are not in one PZ; create them in the same one",
             )
         };
-        ensure(self.eps[bind.ep].setup.zone == Some(zone), foreign)?;
+        ensure(self.eps[bind.ep].setup.pz == Some(pz), foreign)?;
         if bind.range.length == 0 {
             return Ok(None);
         }
@@ -142,9 +135,9 @@ impl<T: Transport> Ia<T> {
             lmr.local_key == bind.range.key && lmr.covers(&bind.range),
             || Error::bad_argument(3),
         )?;
-        ensure(lmr.zone == zone, foreign)?;
+        ensure(lmr.pz == pz, foreign)?;
         let writes =
-            bind.rights.allow(Rights::REMOTE_WRITE) || bind.rights.allow(Rights::REMOTE_ATOMIC);
+            bind.access.allow(Access::REMOTE_WRITE) || bind.access.allow(Access::REMOTE_ATOMIC);
         ensure(!writes || lmr.is_writable(), || {
             Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE)
                 .because("the LMR is read-only; register it with DAT_MEM_PRIV_LOCAL_WRITE_FLAG")
@@ -152,7 +145,7 @@ impl<T: Transport> Ia<T> {
         let extent = Extent {
             address: bind.range.address,
             length: bind.range.length.into(),
-            rights: bind.rights,
+            access: bind.access,
             zero_based: bind.zero_based,
         };
         self.ensure_addressing(&extent)?;
@@ -161,7 +154,7 @@ impl<T: Transport> Ia<T> {
 
     fn unbind(&mut self, index: usize) {
         if let Some(binding) = self.rmrs[index].binding.take() {
-            self.lmrs[binding.lmr].bound_windows -= 1;
+            self.lmrs[binding.lmr].bound_rmrs -= 1;
             self.rmr_by_key.remove(&binding.key);
         }
     }
@@ -169,7 +162,7 @@ impl<T: Transport> Ia<T> {
     /// Unbinds the RMR that has `key`, if one still does.
     pub(super) fn revoke_key(&mut self, key: u32) {
         if let Some(&index) = self.rmr_by_key.get(&key) {
-            self.transport.forget_binding(&mut self.rmrs[index].window);
+            self.transport.invalidate_mw(&mut self.rmrs[index].mw);
             self.unbind(index);
         }
     }
@@ -179,39 +172,34 @@ impl<T: Transport> Ia<T> {
         let index = self.handles.resolve(rmr, Kind::Rmr);
         let latest = |index: usize| self.rmrs[index].binding.map_or(0, |binding| binding.key);
         if let Some(index) = index.filter(|&index| key == Some(latest(index))) {
-            self.transport.forget_binding(&mut self.rmrs[index].window);
+            self.transport.invalidate_mw(&mut self.rmrs[index].mw);
             self.unbind(index);
         }
     }
 
     #[cold]
-    pub(super) fn report_bind(
-        &mut self,
-        ep: usize,
-        post: &Post,
-        status: DAT_DTO_COMPLETION_STATUS,
-    ) {
+    pub(super) fn report_bind(&mut self, ep: usize, wqe: &Wqe, status: DAT_DTO_COMPLETION_STATUS) {
         let Some((rmr, key)) = self.eps[ep].binds.pop_front() else {
             return;
         };
         let failed = status != DAT_DTO_SUCCESS;
         if failed {
-            self.note_failure(ep, post, status);
+            self.note_failure(ep, wqe, status);
             self.undo_bind(rmr, key);
         }
-        if failed || !post.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+        if failed || !wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
             let event = Event::Bind {
                 rmr,
-                cookie: post.cookie,
+                cookie: wqe.cookie,
                 status,
             };
-            let notifying = failed || !post.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
+            let notifying = failed || !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
             self.deliver(self.eps[ep].requests.evd, event, notifying);
         }
     }
 
     /// The local segment behind `target`, whose key is the RMR context of an RMR or an LMR.
-    pub fn segment_behind(&self, target: Segment) -> Result<Segment> {
+    pub fn segment_behind(&self, target: Sge) -> Result<Sge> {
         let Some(binding) = self
             .rmr_by_key
             .get(&{ target.key })
@@ -222,7 +210,7 @@ impl<T: Transport> Ia<T> {
                 .iter()
                 .find(|(_, lmr)| lmr.remote_key == target.key);
             let (_, lmr) = lmr.ok_or(Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_WRITE))?;
-            return Ok(Segment {
+            return Ok(Sge {
                 key: lmr.local_key,
                 ..target
             });
@@ -231,9 +219,9 @@ impl<T: Transport> Ia<T> {
             address,
             length,
             zero_based,
-            rights,
+            access,
         } = binding.extent;
-        ensure(rights.allow(Rights::REMOTE_WRITE), || {
+        ensure(access.allow(Access::REMOTE_WRITE), || {
             Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE)
         })?;
         let offset = target
@@ -243,7 +231,7 @@ impl<T: Transport> Ia<T> {
             offset <= length && u64::from(target.length) <= length - offset,
             || Error::bad_argument(2),
         )?;
-        Ok(Segment {
+        Ok(Sge {
             address: address + offset,
             length: target.length,
             key: self.lmrs[binding.lmr].local_key,

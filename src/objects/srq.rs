@@ -1,70 +1,68 @@
 //! Shared receive queues.
 
 use super::{
-    Event, Handle, Ia, Kind, Operation, Order,
+    DtoArgs, Event, Handle, Ia, Kind, Operation,
     ia::{ensure_memory, ensure_room},
     post::{check_segment_count, queue_full},
-    work_queue::Post,
+    work_queue::Wqe,
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Completion, Depth, Lane, Tag, Transport},
+    transport::{Depth, Transport, Wc, WqType, WrId},
 };
 use slab::Slab;
 
 pub struct Srq<T: Transport> {
     pub handle: Handle,
-    pub zone: usize,
+    pub pz: usize,
     pub depth: Depth,
     pub low_watermark: u32,
     pub failed: bool,
-    pub(super) queue: T::SharedQueue,
+    pub(super) srq: T::Srq,
     pub(super) users: u32,
     /// Endpoints complete these in any order, so a tag's serial number is a place here.
-    posts: Slab<Post>,
+    wqes: Slab<Wqe>,
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_srq(&mut self, zone: usize, depth: Depth, low_watermark: u32) -> Result<Handle> {
+    pub fn create_srq(&mut self, pz: usize, depth: Depth, low_watermark: u32) -> Result<Handle> {
         let limits = &self.description.limits;
-        ensure(limits.shared_queues != 0, || {
+        ensure(limits.srqs != 0, || {
             let device = &self.description.device_name;
             Error::unsupported(format_args!(
                 "{device} has no shared receive queues; post to endpoints"
             ))
         })?;
-        let fits = (1..=limits.posts_per_shared_queue).contains(&depth.posts)
-            && depth.segments <= limits.shared_queue_segments
+        let fits = (1..=limits.posts_per_srq).contains(&depth.posts)
+            && depth.segments <= limits.srq_segments
             && low_watermark <= depth.posts;
         ensure(fits, || {
             Error::bad_argument(3).because(format_args!(
                 "the SRQ's sizes are out of range; ask for 1 to {} receives of at most {} segments",
-                limits.posts_per_shared_queue, limits.shared_queue_segments
+                limits.posts_per_srq, limits.srq_segments
             ))
         })?;
-        ensure_room(&self.srqs, limits.shared_queues, "SRQs", DAT_RESOURCE_SRQ)?;
+        ensure_room(&self.srqs, limits.srqs, "SRQs", DAT_RESOURCE_SRQ)?;
         let depth = Depth {
             segments: depth.segments.max(1),
             ..depth
         };
         ensure_memory(depth.memory())?;
         let index = self.srqs.vacant_key();
-        let queue = self
-            .transport
-            .create_shared_queue(index, &self.zones[zone].domain, depth)?;
+        let srq = self.transport.create_srq(index, &self.pzs[pz].pd, depth)?;
         let handle = self.handles.issue(Kind::Srq, index);
-        self.zones[zone].users += 1;
+        self.pzs[pz].users += 1;
         self.srqs.insert(Srq {
             handle,
-            zone,
+            pz,
             depth,
             // Only `set_low_watermark` arms it, for a new queue is empty and so below any mark.
             low_watermark,
             failed: false,
-            queue,
+            srq,
             users: 0,
-            posts: Slab::with_capacity(depth.posts as usize),
+            wqes: Slab::with_capacity(depth.posts as usize),
         });
         self.count(DCNT_IA_SRQ_CREATE);
         Ok(handle)
@@ -80,14 +78,14 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn destroy_srq(&mut self, index: usize) {
         let srq = self.srqs.remove(index);
-        self.transport.destroy_shared_queue(srq.queue);
-        self.zones[srq.zone].users -= 1;
+        self.transport.destroy_srq(srq.srq);
+        self.pzs[srq.pz].users -= 1;
         self.handles.retire(srq.handle);
         self.count(DCNT_IA_SRQ_FREE);
     }
 
     pub fn resize_srq(&mut self, index: usize, posts: u32) -> Result<()> {
-        let limit = self.description.limits.posts_per_shared_queue;
+        let limit = self.description.limits.posts_per_srq;
         ensure((1..=limit).contains(&posts), || Error::bad_argument(2))?;
         let outstanding = self.srq_counts(index).1;
         let srq = &mut self.srqs[index];
@@ -95,8 +93,8 @@ impl<T: Transport> Ia<T> {
         ensure(fits, || Error::bad_state(DAT_INVALID_STATE_SRQ_IN_USE))?;
         if posts > srq.depth.posts {
             ensure_memory(Depth { posts, ..srq.depth }.memory())?;
-            self.transport.grow_shared_queue(&mut srq.queue, posts)?;
-            srq.posts.reserve(posts as usize - srq.posts.len());
+            self.transport.grow_srq(&mut srq.srq, posts)?;
+            srq.wqes.reserve(posts as usize - srq.wqes.len());
         }
         srq.depth.posts = posts;
         Ok(())
@@ -109,7 +107,7 @@ impl<T: Transport> Ia<T> {
         let is_below = self.srq_counts(index).0 < mark as usize;
         let srq = &mut self.srqs[index];
         self.transport
-            .arm_low_watermark(&mut srq.queue, if is_below { 0 } else { mark })?;
+            .arm_srq(&mut srq.srq, if is_below { 0 } else { mark })?;
         srq.low_watermark = mark;
         if is_below {
             self.report_low_watermark(index);
@@ -144,8 +142,8 @@ impl<T: Transport> Ia<T> {
         evds.dedup();
         evds.iter().for_each(|&evd| self.poll(evd));
         let is_ours = |event: &&Event| match event {
-            Event::Transfer(transfer) if transfer.operation.is_receive() => {
-                let ep = self.handles.resolve(transfer.ep, Kind::Ep);
+            Event::Dto(completion) if completion.operation.is_receive() => {
+                let ep = self.handles.resolve(completion.ep, Kind::Ep);
                 ep.is_some_and(|ep| self.eps[ep].setup.srq == Some(index))
             }
             _ => false,
@@ -153,29 +151,29 @@ impl<T: Transport> Ia<T> {
         let events = evds
             .iter()
             .flat_map(|&evd| self.evds[evd].events.as_slice());
-        let available = self.srqs[index].posts.len();
+        let available = self.srqs[index].wqes.len();
         (available, available + events.filter(is_ours).count())
     }
 
     #[inline(always)]
-    pub fn post_shared_receive(&mut self, index: usize, order: Order<'_>) -> Result<()> {
+    pub fn post_shared_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Result<()> {
         let srq = &mut self.srqs[index];
-        check_segment_count(order.segments.len(), srq.depth.segments)?;
-        let length = u32::try_from(order.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
-        ensure(srq.posts.len() < srq.depth.posts as usize, queue_full)?;
-        let tag = Tag::new(Lane::SharedReceive, index, srq.posts.vacant_key() as u64);
-        if let Err(refusal) =
-            self.transport
-                .post_shared_receive(&mut srq.queue, tag, order.segments)
+        check_segment_count(dto.segments.len(), srq.depth.segments)?;
+        let length = u32::try_from(dto.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
+        ensure(srq.wqes.len() < srq.depth.posts as usize, queue_full)?;
+        let wr_id = WrId::new(WqType::Srq, index, srq.wqes.vacant_key() as u64);
+        if let Err(error) = self
+            .transport
+            .post_srq_recv(&mut srq.srq, wr_id, dto.segments)
         {
-            let zone = Some(srq.zone);
-            return Err(self.refused(refusal, zone, Operation::Receive, order.segments));
+            let pz = Some(srq.pz);
+            return Err(self.refused(error, pz, Operation::Receive, dto.segments));
         }
-        srq.posts.insert(Post::new(
+        srq.wqes.insert(Wqe::new(
             Operation::Receive,
-            order.segments,
+            dto.segments,
             length,
-            order.cookie,
+            dto.cookie,
             0,
         ));
         if T::POSTS_MAKE_PROGRESS {
@@ -185,18 +183,18 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline(never)]
-    pub(super) fn complete_shared_receive(&mut self, index: usize, completion: Completion) {
-        let place = completion.tag.serial() as usize;
-        if let Some(post) = self
+    pub(super) fn complete_shared_receive(&mut self, index: usize, wc: Wc) {
+        let place = wc.wr_id.serial() as usize;
+        if let Some(wqe) = self
             .srqs
             .get_mut(index)
-            .and_then(|srq| srq.posts.try_remove(place))
-            && let Some(&ep) = self.ep_by_source.get(&completion.source)
+            .and_then(|srq| srq.wqes.try_remove(place))
+            && let Some(&ep) = self.ep_by_qp_num.get(&wc.qp_num)
             && self.eps[ep].setup.receive_evd.is_some()
         {
             // Messages arrive in order, so an endpoint holds one shared buffer at a time.
             self.check_watermarks(ep, 1);
-            self.report_receive(ep, &post, completion);
+            self.report_receive(ep, &wqe, wc);
         }
     }
 }

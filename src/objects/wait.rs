@@ -224,7 +224,7 @@ impl<T: Transport> Ia<T> {
 
     fn set_waiter(&mut self, index: usize, waiter: Option<Waiter>) {
         self.evds[index].waiter = waiter;
-        self.update_watch(index);
+        self.update_notify(index);
         self.collect();
     }
 
@@ -249,7 +249,7 @@ pub fn wait_for_event<T: Transport>(
         ia.take_waited(index, report);
         return Ok(());
     }
-    let for_data = ia.evds[index].completions.is_some();
+    let for_data = ia.evds[index].cq.is_some();
     // A poll of verbs cannot tell a solicited completion from the rest.
     let spins = for_data && !T::SPIN.is_zero() && !ia.evds[index].wakes_only_when_solicited();
     let waiter = Waiter {
@@ -285,7 +285,7 @@ pub fn wait_for_event<T: Transport>(
             .filter(|_| spins && timeout != 0)
         {
             waiter.watching = true;
-            ia.update_watch(index);
+            ia.update_notify(index);
         }
         outcome = wait.sleep(for_data, &mut check)?;
     }
@@ -308,7 +308,7 @@ pub fn wait_for_trigger<T: Transport>(
     let index = cno.index();
     let with_data = |ia: &Ia<T>| {
         let mut evds = ia.cnos[index].evds.iter().copied();
-        evds.find(|&evd| ia.evds[evd].completions.is_some())
+        evds.find(|&evd| ia.evds[evd].cq.is_some())
     };
 
     let mut wait = Wait::new(cell, guard, cno, timeout, |ia, cno| {

@@ -4,24 +4,24 @@ use super::Operation;
 use crate::{
     abi::*,
     fifo::Fifo,
-    transport::{Depth, Lane, LastRequest, Segment, Tag},
+    transport::{Depth, LastWr, Sge, WqType, WrId},
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Post {
+pub(super) struct Wqe {
     pub cookie: u64,
     /// Kept so that a failure's message can name the memory.
-    pub first_segment: Segment,
+    pub first_segment: Sge,
     pub length: u32,
     pub operation: Operation,
     pub flags: u8,
 }
 
-impl Post {
+impl Wqe {
     #[inline(always)]
     pub fn new(
         operation: Operation,
-        segments: &[Segment],
+        segments: &[Sge],
         length: u32,
         cookie: u64,
         flags: DAT_COMPLETION_FLAGS,
@@ -42,98 +42,104 @@ impl Post {
 }
 
 /// The outstanding posts of one side of an endpoint, oldest first.
-pub(super) struct Ledger {
-    posts: Fifo<Post>,
-    oldest: Tag,
+pub(super) struct WorkQueue {
+    wqes: Fifo<Wqe>,
+    oldest: WrId,
     /// The tag of the next post.
-    pub next: Tag,
+    pub next: WrId,
     pub depth: Depth,
     /// With this many outstanding, or more, a post needs every check. Often 0.
-    pub easy_limit: usize,
+    pub credits: usize,
     /// Meaningful only where posts are allowed.
     pub evd: usize,
     /// Kept only for requests.
     pub has_failed: bool,
 }
 
-impl Ledger {
-    pub fn new(lane: Lane, owner: usize, serial: u64, depth: Depth, evd: Option<usize>) -> Self {
-        let first = Tag::new(lane, owner, serial);
+impl WorkQueue {
+    pub fn new(
+        wq_type: WqType,
+        context: usize,
+        serial: u64,
+        depth: Depth,
+        evd: Option<usize>,
+    ) -> Self {
+        let first = WrId::new(wq_type, context, serial);
         Self {
-            posts: Fifo::new(evd.map_or(0, |_| depth.posts as usize)),
+            wqes: Fifo::new(evd.map_or(0, |_| depth.posts as usize)),
             oldest: first,
             next: first,
             depth,
-            easy_limit: 0,
+            credits: 0,
             evd: evd.unwrap_or(usize::MAX),
             has_failed: false,
         }
     }
 
     #[inline(always)]
-    pub fn posts(&self) -> &[Post] {
-        self.posts.as_slice()
+    pub fn wqes(&self) -> &[Wqe] {
+        self.wqes.as_slice()
     }
 
     #[inline(always)]
-    pub fn is_easy(&self) -> bool {
-        self.posts.len() < self.easy_limit && self.posts.has_room()
+    pub fn has_credit(&self) -> bool {
+        self.wqes.len() < self.credits && self.wqes.has_room()
     }
 
     pub fn is_full(&self) -> bool {
-        self.posts.len() >= self.depth.posts as usize
+        self.wqes.len() >= self.depth.posts as usize
     }
 
     #[inline(always)]
-    pub fn record(&mut self, post: Post) {
-        debug_assert!(!self.is_full() && self.next.since(self.oldest) == self.posts.len());
-        self.posts.push(post);
+    pub fn record(&mut self, wqe: Wqe) {
+        debug_assert!(!self.is_full() && self.next.since(self.oldest) == self.wqes.len());
+        self.wqes.push(wqe);
         self.next = self.next.after(1);
     }
 
     /// Takes back the last `record`.
     #[inline(always)]
-    pub fn unrecord(&mut self) -> Option<Post> {
+    pub fn unrecord(&mut self) -> Option<Wqe> {
         self.next = self.next.after(usize::MAX);
-        self.posts.pop_back()
+        self.wqes.pop_back()
     }
 
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Post> {
-        let post = *self.posts.front()?;
+    pub fn pop(&mut self) -> Option<Wqe> {
+        let wqe = *self.wqes.front()?;
         self.drop_oldest();
-        Some(post)
+        Some(wqe)
     }
 
-    /// The oldest post, if it is `tag`'s.
+    /// The oldest post, if it is `wr_id`'s.
     #[inline(always)]
-    pub fn oldest_as(&self, tag: Tag) -> Option<&Post> {
-        (tag == self.oldest && !self.posts.is_empty()).then(|| &self.posts()[0])
+    pub fn oldest_as(&self, wr_id: WrId) -> Option<&Wqe> {
+        (wr_id == self.oldest && !self.wqes.is_empty()).then(|| &self.wqes()[0])
     }
 
     /// There must be one.
     #[inline(always)]
     pub fn drop_oldest(&mut self) {
-        debug_assert!(!self.posts.is_empty());
-        self.posts.drop_front();
+        debug_assert!(!self.wqes.is_empty());
+        self.wqes.drop_front();
         self.oldest = self.oldest.after(1);
     }
 
     pub fn clear(&mut self) {
-        self.posts.clear();
+        self.wqes.clear();
         self.oldest = self.next;
     }
 
-    /// How many outstanding posts are older than `tag`'s, if that one is outstanding.
+    /// How many outstanding posts are older than `wr_id`'s, if that one is outstanding.
     #[inline(always)]
-    pub fn older_than(&self, tag: Tag) -> Option<usize> {
-        Some(tag.since(self.oldest)).filter(|&older| older < self.posts.len())
+    pub fn older_than(&self, wr_id: WrId) -> Option<usize> {
+        Some(wr_id.since(self.oldest)).filter(|&older| older < self.wqes.len())
     }
 
-    pub fn newest(&self) -> Option<LastRequest> {
-        self.posts().last().map(|post| LastRequest {
-            tag: self.next.after(usize::MAX),
-            suppressed: post.has(DAT_COMPLETION_SUPPRESS_FLAG),
+    pub fn newest(&self) -> Option<LastWr> {
+        self.wqes().last().map(|wqe| LastWr {
+            wr_id: self.next.after(usize::MAX),
+            suppressed: wqe.has(DAT_COMPLETION_SUPPRESS_FLAG),
         })
     }
 }

@@ -51,9 +51,9 @@ pub enum Ending {
     Broken(Cow<'static, str>),
 }
 
-/// Something that happened. Indexes are the `owner`s given when things were made.
+/// Something that happened. Indexes are the `context`s given when things were made.
 pub enum Notice<Incoming> {
-    Request {
+    ConnRequest {
         listener: usize,
         incoming: Incoming,
         peer: SocketAddr,
@@ -70,21 +70,21 @@ pub enum Notice<Incoming> {
         ending: Ending,
     },
     /// The device failed this endpoint's queues, outside any completion.
-    QueueFailed {
+    QpFailed {
         endpoint: usize,
         cause: String,
     },
     /// A shared queue has fallen below its armed watermark.
     LowWatermark {
-        shared_queue: usize,
+        srq: usize,
     },
-    SharedQueueFailed {
-        shared_queue: usize,
+    SrqFailed {
+        srq: usize,
         cause: String,
     },
     /// A completion queue has overflowed, or can no longer be polled.
-    CompletionsFailed {
-        dispatcher: usize,
+    CqFailed {
+        evd: usize,
         overflow: bool,
         cause: String,
     },

@@ -1,7 +1,7 @@
 //! The seam between DAT's rules (`objects`) and the ways of moving data.
 //!
 //! Every method runs under the adapter's lock, so a transport needs no locks of its own, and no
-//! method may wait for a peer. Calls go down; what happens comes up through `next_completion`
+//! method may wait for a peer. Calls go down; what happens comes up through `next_wc`
 //! and `next_notice`, which `objects` empties before it leaves the lock. Things are destroyed
 //! before what they were made from, and before the transport is dropped.
 
@@ -30,20 +30,20 @@ use std::{
 };
 
 /// What a pair of send and receive queues is made from.
-pub struct QueuePlan<'a, T: Transport> {
-    pub owner: usize,
-    pub zone: &'a T::Zone,
+pub struct QpInitAttr<'a, T: Transport> {
+    pub context: usize,
+    pub pd: &'a T::Pd,
     /// `None` where nothing will be posted to that side.
-    pub request_completions: Option<T::Completions>,
-    pub receive_completions: Option<T::Completions>,
-    pub shared: Option<&'a T::SharedQueue>,
+    pub send_cq: Option<T::Cq>,
+    pub recv_cq: Option<T::Cq>,
+    pub srq: Option<&'a T::Srq>,
     pub requests: Depth,
     pub receives: Depth,
 }
 
 /// Which completions must be delivered though nobody polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watch {
+pub enum Notify {
     Nothing,
     /// Solicited receives, and failures.
     Solicited,
@@ -66,7 +66,7 @@ pub struct ReadDepths {
     pub outgoing: u32,
 }
 
-pub type RegistrationOf<Region> = fn(&Region) -> Arc<dyn Registration>;
+pub type RegistrationOf<Mr> = fn(&Mr) -> Arc<dyn Registration>;
 
 pub trait Transport: Sized + Send + 'static {
     /// Tells this transport's handles from the other's: 0 or 1.
@@ -77,18 +77,18 @@ pub trait Transport: Sized + Send + 'static {
     const SPIN: Duration;
     /// `Some` if one poll serves every EVD. It is then made for those that take no completions
     /// too: Intel MPI spins on such a one while it watches memory.
-    const COMMON_POLL: Option<Self::Completions> = None;
+    const COMMON_POLL: Option<Self::Cq> = None;
     /// `Some` if a region can be deregistered outside the lock.
-    const REGISTRATION: Option<RegistrationOf<Self::Region>> = None;
+    const REGISTRATION: Option<RegistrationOf<Self::Mr>> = None;
 
-    type Zone: Send;
-    type Region: Send;
-    type Window: Send;
+    type Pd: Send;
+    type Mr: Send;
+    type Mw: Send;
     /// A cheap name for a completion queue.
-    type Completions: Copy + Send + PartialEq;
-    type SharedQueue: Send;
+    type Cq: Copy + Send + PartialEq;
+    type Srq: Send;
     /// An endpoint's queues. They serve one connection, and are then destroyed.
-    type Queue: Send;
+    type Qp: Send;
     type Listener: Send;
     /// A request that awaits `accept` or `reject`. It outlives its listener.
     type Incoming: Send;
@@ -96,108 +96,99 @@ pub trait Transport: Sized + Send + 'static {
     /// Opens the device, and gives the reactor its descriptors.
     fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<(Self, Description)>;
 
-    fn create_zone(&mut self) -> Result<Self::Zone>;
-    fn destroy_zone(&mut self, zone: Self::Zone);
+    fn alloc_pd(&mut self) -> Result<Self::Pd>;
+    fn dealloc_pd(&mut self, pd: Self::Pd);
 
     /// Returns the region with its local and remote keys.
-    fn register(&mut self, zone: &Self::Zone, extent: Extent) -> Result<(Self::Region, u32, u32)>;
+    fn reg_mr(&mut self, pd: &Self::Pd, extent: Extent) -> Result<(Self::Mr, u32, u32)>;
     /// Only stragglers touch the memory after this returns. Where a region has a `Registration`,
     /// that can fail, and so is ended first.
-    fn deregister(&mut self, region: Self::Region);
+    fn dereg_mr(&mut self, mr: Self::Mr);
     /// The copies that have been called off, and may not have ended. It is usually `None`.
     fn stragglers(&mut self) -> Option<Vec<Arc<dyn Straggler>>> {
         None
     }
 
-    fn create_window(&mut self, zone: &Self::Zone, for_endpoint: bool) -> Result<Self::Window>;
+    fn alloc_mw(&mut self, pd: &Self::Pd, for_endpoint: bool) -> Result<Self::Mw>;
     /// Posts a bind, which completes like a request, and returns the new key. The old key is
     /// revoked. `None` only unbinds, and returns 0.
-    fn bind_window(
+    fn bind_mw(
         &mut self,
-        queue: &mut Self::Queue,
-        window: &mut Self::Window,
-        target: Option<(&Self::Region, Extent)>,
-        posting: Posting,
+        qp: &mut Self::Qp,
+        mw: &mut Self::Mw,
+        target: Option<(&Self::Mr, Extent)>,
+        header: WrHeader,
     ) -> Result<u32>;
     /// The window's key is no longer valid: a peer invalidated it, or its bind failed.
-    fn forget_binding(&mut self, window: &mut Self::Window);
-    fn destroy_window(&mut self, window: Self::Window);
+    fn invalidate_mw(&mut self, mw: &mut Self::Mw);
+    fn dealloc_mw(&mut self, mw: Self::Mw);
 
     /// It must hold all that its queues can have outstanding, even if that is more than `depth`.
-    fn create_completions(&mut self, owner: usize, depth: u32) -> Result<Self::Completions>;
-    fn destroy_completions(&mut self, completions: Self::Completions);
+    fn create_cq(&mut self, context: usize, depth: u32) -> Result<Self::Cq>;
+    fn destroy_cq(&mut self, cq: Self::Cq);
 
-    fn create_shared_queue(
-        &mut self,
-        owner: usize,
-        zone: &Self::Zone,
-        depth: Depth,
-    ) -> Result<Self::SharedQueue>;
+    fn create_srq(&mut self, context: usize, pd: &Self::Pd, depth: Depth) -> Result<Self::Srq>;
     /// Only ever grows it.
-    fn grow_shared_queue(&mut self, shared: &mut Self::SharedQueue, posts: u32) -> Result<()>;
+    fn grow_srq(&mut self, srq: &mut Self::Srq, posts: u32) -> Result<()>;
     /// Asks for one `Notice::LowWatermark` when fewer than `mark` receives are left. 0 disarms.
-    fn arm_low_watermark(&mut self, shared: &mut Self::SharedQueue, mark: u32) -> Result<()>;
-    fn post_shared_receive(
+    fn arm_srq(&mut self, srq: &mut Self::Srq, mark: u32) -> Result<()>;
+    fn post_srq_recv(
         &mut self,
-        shared: &mut Self::SharedQueue,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal>;
-    fn destroy_shared_queue(&mut self, shared: Self::SharedQueue);
+        srq: &mut Self::Srq,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError>;
+    fn destroy_srq(&mut self, srq: Self::Srq);
 
     /// The queues take receives at once. Returns them with the number of requests that they hold,
     /// which for a very deep plan may be fewer than it asks.
-    fn create_queue(&mut self, plan: QueuePlan<'_, Self>) -> Result<(Self::Queue, u32)>;
-    /// What `Completion::source` holds for receives that `queue` took from a shared queue.
-    fn source(&self, queue: &Self::Queue) -> u32;
+    fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(Self::Qp, u32)>;
+    /// What `Wc::qp_num` holds for receives that `qp` took from a shared queue.
+    fn qp_num(&self, qp: &Self::Qp) -> u32;
     /// The queue is connected, and the request is within its depth and the device's `Limits`.
-    fn post_request(
+    fn post_send(&mut self, qp: &mut Self::Qp, request: SendWr<'_>) -> Result<Posted, PostError>;
+    fn post_recv(
         &mut self,
-        queue: &mut Self::Queue,
-        request: Request<'_>,
-    ) -> Result<Posted, Refusal>;
-    fn post_receive(
-        &mut self,
-        queue: &mut Self::Queue,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal>;
+        qp: &mut Self::Qp,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError>;
     /// Ends the connection or attempt, if any, at once, and lets the peer know.
     ///
-    /// On return the queue's buffers are the consumer's again, `next_completion` has all that it
+    /// On return the queue's buffers are the consumer's again, `next_wc` has all that it
     /// will ever report for the queue, and no further notice names it. `objects` flushes every
     /// post that is left, so an unsignalled one that succeeded must be covered by a completion.
-    fn stop(&mut self, queue: &mut Self::Queue, last_request: Option<LastRequest>);
+    fn stop(&mut self, qp: &mut Self::Qp, last_wr: Option<LastWr>);
     /// It has been stopped.
-    fn destroy_queue(&mut self, queue: Self::Queue);
+    fn destroy_qp(&mut self, qp: Self::Qp);
 
     /// Listens on the adapter's address. Port 0 picks one. Returns the port.
-    fn listen(&mut self, owner: usize, port: u16) -> Result<(Self::Listener, u16)>;
+    fn listen(&mut self, context: usize, port: u16) -> Result<(Self::Listener, u16)>;
     /// No further notice names it.
     fn stop_listening(&mut self, listener: Self::Listener);
     /// On success one `Established` or `Ended` follows, and after the first, one `Ended`.
     /// Only a lack of resources is an error: a bad route is an `Ended`.
     fn connect(
         &mut self,
-        queue: &mut Self::Queue,
+        qp: &mut Self::Qp,
         peer: SocketAddr,
         private_data: &[u8],
         reads: ReadDepths,
     ) -> Result<()>;
     /// Notices follow as for `connect`. Any failure is an `Ended`.
-    fn accept(&mut self, queue: &mut Self::Queue, incoming: Self::Incoming, private_data: &[u8]);
+    fn accept(&mut self, qp: &mut Self::Qp, incoming: Self::Incoming, private_data: &[u8]);
     /// `None` is a refusal by the provider, not by the consumer.
     fn reject(&mut self, incoming: Self::Incoming, private_data: Option<&[u8]>);
-    /// Finishes the posted requests, up to `last_request`, then closes. `Ended` follows.
-    fn finish(&mut self, queue: &mut Self::Queue, last_request: Option<LastRequest>);
+    /// Finishes the posted requests, up to `last_wr`, then closes. `Ended` follows.
+    fn finish(&mut self, qp: &mut Self::Qp, last_wr: Option<LastWr>);
 
     /// The process is exiting with connections open. They must go on working until it has.
     fn announce_exit(&mut self) {}
 
     /// Makes progress without blocking.
-    fn poll(&mut self, completions: &Self::Completions) -> Polled;
+    fn poll_cq(&mut self, cq: &Self::Cq) -> Polled;
     /// Holds until it is changed. Completions that came before the call are ready on return.
-    fn watch(&mut self, completions: Self::Completions, watch: Watch);
+    fn req_notify(&mut self, cq: Self::Cq, notify: Notify);
     /// Nobody is polling: from now on the data descriptor must announce all work.
     fn stop_polling(&mut self);
     /// The standby check has found the same, which the program did not announce by waiting.
@@ -209,10 +200,10 @@ pub trait Transport: Sized + Send + 'static {
     /// The alarm rang. Runs what is due, and asks the reactor for the next alarm.
     fn serve_timers(&mut self, now: Instant);
 
-    fn next_completion(&mut self) -> Option<Completion>;
+    fn next_wc(&mut self) -> Option<Wc>;
     /// A shortcut for straight after `Polled::One`: shows the completion, if it is a success that
     /// brings nothing but a length.
-    fn sole_completion(&self) -> Option<Completion>;
+    fn sole_completion(&self) -> Option<Wc>;
     /// Takes away what `sole_completion` has just shown.
     fn skip_sole_completion(&mut self);
     /// Completions that came before a notice are returned before it is asked for.

@@ -6,7 +6,7 @@ use crate::abi::*;
 /// It is packed, so that a consumer's unaligned list can be used where it is.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Segment {
+pub struct Sge {
     pub address: u64,
     pub length: u32,
     pub key: u32,
@@ -21,9 +21,9 @@ pub struct Remote {
 
 /// What a peer, or a local transfer, may do to memory. Local reading is always allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rights(pub u32);
+pub struct Access(pub u32);
 
-impl Rights {
+impl Access {
     pub const LOCAL_READ: Self = Self(0);
     pub const LOCAL_WRITE: Self = Self(DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
     pub const REMOTE_READ: Self = Self(DAT_MEM_PRIV_REMOTE_READ_FLAG);
@@ -42,13 +42,13 @@ pub struct Extent {
     /// For a window, an address as its region's segments give them.
     pub address: u64,
     pub length: u64,
-    pub rights: Rights,
+    pub access: Access,
     /// Addresses count from 0 at its first byte.
     pub zero_based: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Work {
+pub enum Opcode {
     Send,
     /// A send that also revokes this key at the peer.
     SendAndInvalidate(u32),
@@ -66,8 +66,8 @@ pub enum Work {
 
 /// What every entry of a send queue carries.
 #[derive(Clone, Copy, Debug)]
-pub struct Posting {
-    pub tag: Tag,
+pub struct WrHeader {
+    pub wr_id: WrId,
     /// If not, success may go unreported: a later completion implies it.
     pub signalled: bool,
     /// The consumer will see it complete, and so must be able to count on every write up to it
@@ -79,10 +79,10 @@ pub struct Posting {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    pub posting: Posting,
-    pub work: Work,
-    pub segments: &'a [Segment],
+pub struct SendWr<'a> {
+    pub header: WrHeader,
+    pub opcode: Opcode,
+    pub segments: &'a [Sge],
     /// The sum of the segments' lengths.
     pub length: u32,
 }
@@ -96,15 +96,15 @@ pub enum Posted {
 
 /// The newest request of a queue that is still outstanding.
 #[derive(Clone, Copy, Debug)]
-pub struct LastRequest {
-    pub tag: Tag,
+pub struct LastWr {
+    pub wr_id: WrId,
     /// If not, only its own completion shows that it succeeded.
     pub suppressed: bool,
 }
 
 /// Why a post was refused. Nothing has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum PostError {
     /// A segment is not inside a region that allows this use.
     BadSegment,
     /// The driver's `errno`.
@@ -113,10 +113,10 @@ pub enum Refusal {
 
 /// Which queue a post went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    Request = 0,
-    Receive = 1,
-    SharedReceive = 2,
+pub enum WqType {
+    Send = 0,
+    Recv = 1,
+    Srq = 2,
     /// A transport's own work, whose completions it keeps to itself.
     Internal = 3,
 }
@@ -124,31 +124,31 @@ pub enum Lane {
 /// Names a post by its lane, its owner's index and a serial number, never by a pointer, so a
 /// completion that outlives its endpoint is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tag(pub u64);
+pub struct WrId(pub u64);
 
-impl Tag {
+impl WrId {
     /// Owners' indexes are below this.
-    pub const OWNERS: usize = 1 << 22;
+    pub const CONTEXTS: usize = 1 << 22;
     const SERIAL_SHIFT: u32 = 24;
 
     #[inline]
-    pub const fn new(lane: Lane, owner: usize, serial: u64) -> Self {
-        Self(serial << Self::SERIAL_SHIFT | (owner as u64) << 2 | lane as u64)
+    pub const fn new(wq_type: WqType, context: usize, serial: u64) -> Self {
+        Self(serial << Self::SERIAL_SHIFT | (context as u64) << 2 | wq_type as u64)
     }
 
     #[inline]
-    pub fn lane(self) -> Lane {
+    pub fn wq_type(self) -> WqType {
         match self.0 & 3 {
-            0 => Lane::Request,
-            1 => Lane::Receive,
-            2 => Lane::SharedReceive,
-            _ => Lane::Internal,
+            0 => WqType::Send,
+            1 => WqType::Recv,
+            2 => WqType::Srq,
+            _ => WqType::Internal,
         }
     }
 
     #[inline]
-    pub fn owner(self) -> usize {
-        (self.0 >> 2) as usize % Self::OWNERS
+    pub fn context(self) -> usize {
+        (self.0 >> 2) as usize % Self::CONTEXTS
     }
 
     #[inline]
@@ -171,7 +171,7 @@ impl Tag {
 
 /// What came with a received message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum RecvOpcode {
     Send,
     SendWithImmediate(u32),
     WriteWithImmediate(u32),
@@ -180,27 +180,27 @@ pub enum Arrival {
 
 /// The end of a post. Those of one queue come in order.
 #[derive(Clone, Copy, Debug)]
-pub struct Completion {
-    pub tag: Tag,
+pub struct Wc {
+    pub wr_id: WrId,
     pub status: DAT_DTO_COMPLETION_STATUS,
     /// This and the next two matter only for a receive that succeeded.
     pub length: u32,
-    pub arrival: Arrival,
+    pub opcode: RecvOpcode,
     pub solicited: bool,
-    /// For `Lane::SharedReceive`, what `Transport::source` gives for the queue that took it.
-    pub source: u32,
+    /// For `WqType::Srq`, what `Transport::qp_num` gives for the queue that took it.
+    pub qp_num: u32,
 }
 
-impl Completion {
+impl Wc {
     #[inline]
-    pub fn plain(tag: Tag, status: DAT_DTO_COMPLETION_STATUS) -> Self {
+    pub fn plain(wr_id: WrId, status: DAT_DTO_COMPLETION_STATUS) -> Self {
         Self {
-            tag,
+            wr_id,
             status,
             length: 0,
-            arrival: Arrival::Send,
+            opcode: RecvOpcode::Send,
             solicited: false,
-            source: 0,
+            qp_num: 0,
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
         triplet::{LocalTriplet, RemoteTriplet},
     },
     error::{Error, Result, ensure},
-    transport::{MAX_SEGMENTS, Segment},
+    transport::{MAX_SEGMENTS, Sge},
 };
 use arrayvec::ArrayVec;
 use std::borrow::Borrow;
@@ -50,8 +50,8 @@ fn narrow(length: u64) -> Result<u32> {
 }
 
 #[inline(always)]
-pub fn segment_of(triplet: v1::DAT_LMR_TRIPLET) -> Result<Segment> {
-    Ok(Segment {
+pub fn segment_of(triplet: v1::DAT_LMR_TRIPLET) -> Result<Sge> {
+    Ok(Sge {
         address: triplet.virtual_address,
         length: narrow(triplet.segment_length)?,
         key: triplet.lmr_context,
@@ -60,17 +60,17 @@ pub fn segment_of(triplet: v1::DAT_LMR_TRIPLET) -> Result<Segment> {
 
 impl LocalTriplet for v1::DAT_LMR_TRIPLET {
     #[inline(always)]
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Segment>> {
+    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>> {
         segment_of(triplet.0)
     }
 
     #[inline(always)]
     fn with_segments<R>(
         triplets: &[Unaligned<Self>],
-        body: impl FnOnce(&[Segment]) -> Result<R>,
+        body: impl FnOnce(&[Sge]) -> Result<R>,
     ) -> Result<R> {
         ensure(triplets.len() <= MAX_SEGMENTS, || Error::bad_argument(2))?;
-        let mut segments = ArrayVec::<Segment, MAX_SEGMENTS>::new();
+        let mut segments = ArrayVec::<Sge, MAX_SEGMENTS>::new();
         for triplet in triplets {
             segments.push(segment_of(triplet.0)?);
         }
@@ -80,8 +80,8 @@ impl LocalTriplet for v1::DAT_LMR_TRIPLET {
 
 impl RemoteTriplet for v1::DAT_RMR_TRIPLET {
     #[inline(always)]
-    fn range(self) -> Result<Segment> {
-        Ok(Segment {
+    fn range(self) -> Result<Sge> {
+        Ok(Sge {
             address: self.target_address,
             length: narrow(self.segment_length)?,
             key: self.rmr_context,

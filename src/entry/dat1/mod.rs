@@ -3,7 +3,7 @@
 mod layout;
 
 use super::{
-    argument::{Bytes, Cookie, In, Out, Raw, Region},
+    argument::{Bytes, Cookie, In, Out, Raw, RegionDescription},
     cno, connection, ep, evd, memory,
     plugin::ia_for_c,
     query, srq,
@@ -160,7 +160,7 @@ pub fn srq_query<T: Transport>(
 pub fn lmr_create<T: Transport>(
     ia: Raw,
     mem_type: DAT_MEM_TYPE,
-    region: Region,
+    region: RegionDescription,
     length: DAT_VLEN,
     pz: Raw,
     privileges: DAT_MEM_PRIV_FLAGS,

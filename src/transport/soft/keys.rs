@@ -4,7 +4,7 @@
 //! probe. Doubling the table never makes two keys collide.
 
 use super::{message::Violation, span::Span};
-use crate::transport::{Extent, Remote, Rights, Segment};
+use crate::transport::{Access, Extent, Remote, Sge};
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{RngCore, SeedableRng},
@@ -31,7 +31,7 @@ pub struct Table {
 #[repr(C, align(32))]
 struct Entry {
     key: AtomicU32,
-    zone: AtomicU32,
+    pd: AtomicU32,
     /// The one connection that may use it, or 0 for any of the zone.
     connection: AtomicU32,
     flags: AtomicU32,
@@ -42,7 +42,7 @@ struct Entry {
 /// On whose behalf memory is reached.
 #[derive(Clone, Copy, Debug)]
 pub struct Scope {
-    pub zone: u32,
+    pub pd: u32,
     pub connection: u32,
 }
 
@@ -57,7 +57,7 @@ struct Grant {
 impl Grant {
     #[inline(always)]
     fn is_for(&self, scope: Scope) -> bool {
-        self.scope.zone == scope.zone && [0, scope.connection].contains(&self.scope.connection)
+        self.scope.pd == scope.pd && [0, scope.connection].contains(&self.scope.connection)
     }
 
     /// Where `length` bytes at `address` really are, if `scope` may use them so.
@@ -67,13 +67,13 @@ impl Grant {
         address: u64,
         length: u32,
         scope: Scope,
-        wanted: Rights,
+        wanted: Access,
     ) -> Result<u64, Violation> {
-        let is_local = wanted == Rights::LOCAL_READ || wanted == Rights::LOCAL_WRITE;
+        let is_local = wanted == Access::LOCAL_READ || wanted == Access::LOCAL_WRITE;
         // Only a window is for one connection, and no window is for local use.
         ensure(
-            self.scope.zone == scope.zone && (is_local || self.is_for(scope)),
-            Violation::ZONE,
+            self.scope.pd == scope.pd && (is_local || self.is_for(scope)),
+            Violation::PD,
         )?;
         let relevant = wanted.0 | if is_local { WINDOW } else { 0 };
         ensure(self.flags & relevant == wanted.0, Violation::RIGHTS)?;
@@ -115,7 +115,7 @@ impl Table {
         let entry = self.entry(key);
         (key != NO_KEY && entry.key.load(Acquire) == key).then(|| Grant {
             scope: Scope {
-                zone: entry.zone.load(Relaxed),
+                pd: entry.pd.load(Relaxed),
                 connection: entry.connection.load(Relaxed),
             },
             flags: entry.flags.load(Relaxed),
@@ -130,7 +130,7 @@ impl Table {
         place: Remote,
         length: u32,
         scope: Scope,
-        wanted: Rights,
+        wanted: Access,
     ) -> Result<u64, Violation> {
         let grant = self.grant(place.key);
         // The owner writes as we read, so the entry may have changed hands meanwhile.
@@ -148,7 +148,7 @@ impl Table {
     fn store(&self, key: u32, grant: Grant) {
         let entry = self.entry(key);
         fence(Release);
-        entry.zone.store(grant.scope.zone, Relaxed);
+        entry.pd.store(grant.scope.pd, Relaxed);
         entry.connection.store(grant.scope.connection, Relaxed);
         entry.flags.store(grant.flags, Relaxed);
         entry.start.store(grant.start, Relaxed);
@@ -216,7 +216,7 @@ impl Issuer {
         let (key, newest) = (self.usable(oldest), self.usable(NO_KEY));
         self.upcoming = [second, third, fourth, newest];
         crate::sys::prefetch_for_writing(table.entry(newest));
-        let flags = extent.rights.0
+        let flags = extent.access.0
             | if extent.zero_based { ZERO_BASED } else { 0 }
             | if is_window { WINDOW } else { 0 };
         self.insert(
@@ -281,7 +281,7 @@ impl Memory<'_> {
         place: Remote,
         length: u32,
         scope: Scope,
-        wanted: Rights,
+        wanted: Access,
     ) -> Result<Span, Violation> {
         let address = if length == 0 {
             1
@@ -295,12 +295,7 @@ impl Memory<'_> {
 
     /// All of a local segment.
     #[inline(always)]
-    pub fn segment(
-        self,
-        segment: Segment,
-        scope: Scope,
-        wanted: Rights,
-    ) -> Result<Span, Violation> {
+    pub fn segment(self, segment: Sge, scope: Scope, wanted: Access) -> Result<Span, Violation> {
         let place = Remote {
             address: segment.address,
             key: segment.key,
@@ -321,7 +316,7 @@ mod tests {
     use crate::transport::soft::shared_segment::Board;
 
     const SCOPE: Scope = Scope {
-        zone: 1,
+        pd: 1,
         connection: 0,
     };
 
@@ -329,7 +324,7 @@ mod tests {
         Extent {
             address,
             length: 100,
-            rights: Rights::REMOTE_READ,
+            access: Access::REMOTE_READ,
             zero_based: false,
         }
     }
@@ -358,7 +353,7 @@ mod tests {
                 Ok(place.address)
             };
             assert_eq!(
-                table.locate(place, 100, SCOPE, Rights::REMOTE_READ),
+                table.locate(place, 100, SCOPE, Access::REMOTE_READ),
                 expected
             );
         }
@@ -372,24 +367,18 @@ mod tests {
             Issuer::new(table, board.entries())
                 .unwrap()
                 .issue(table, SCOPE, extent(1000), false);
-        let locate = |address, length, zone, rights| {
+        let locate = |address, length, pd, access| {
             table.locate(
                 Remote { address, key },
                 length,
-                Scope {
-                    zone,
-                    connection: 7,
-                },
-                rights,
+                Scope { pd, connection: 7 },
+                access,
             )
         };
-        assert_eq!(locate(1099, 1, 1, Rights::REMOTE_READ), Ok(1099));
+        assert_eq!(locate(1099, 1, 1, Access::REMOTE_READ), Ok(1099));
+        assert_eq!(locate(1000, 1, 2, Access::REMOTE_READ), Err(Violation::PD));
         assert_eq!(
-            locate(1000, 1, 2, Rights::REMOTE_READ),
-            Err(Violation::ZONE)
-        );
-        assert_eq!(
-            locate(1000, 1, 1, Rights::REMOTE_WRITE),
+            locate(1000, 1, 1, Access::REMOTE_WRITE),
             Err(Violation::RIGHTS)
         );
         for (address, length) in [
@@ -400,7 +389,7 @@ mod tests {
             (1001, u32::MAX),
         ] {
             assert_eq!(
-                locate(address, length, 1, Rights::REMOTE_READ),
+                locate(address, length, 1, Access::REMOTE_READ),
                 Err(Violation::BOUNDS)
             );
         }

@@ -8,32 +8,29 @@ use super::{
 };
 use crate::{
     abi::*,
-    transport::{Extent, Posting, Straggler},
+    transport::{Extent, Straggler, WrHeader},
 };
 use std::sync::{
     Arc,
     atomic::{Ordering, fence},
 };
 
-pub struct Region {
+pub struct Mr {
     pub key: u32,
     /// Added to an address in a segment, it gives the real one.
     displacement: u64,
 }
 
-pub struct Window {
+pub struct Mw {
     pub for_endpoint: bool,
     /// 0 when it is not bound.
     pub key: u32,
 }
 
 impl Soft {
-    pub(super) fn register_region(&mut self, zone: u32, extent: Extent) -> Region {
-        let scope = Scope {
-            zone,
-            connection: 0,
-        };
-        Region {
+    pub(super) fn register_region(&mut self, pd: u32, extent: Extent) -> Mr {
+        let scope = Scope { pd, connection: 0 };
+        Mr {
             key: self
                 .issuer
                 .issue(self.common.board.keys(), scope, extent, false),
@@ -45,27 +42,27 @@ impl Soft {
     pub(super) fn bind(
         &mut self,
         index: usize,
-        window: &mut Window,
-        target: Option<(&Region, Extent)>,
-        posting: Posting,
+        mw: &mut Mw,
+        target: Option<(&Mr, Extent)>,
+        header: WrHeader,
     ) {
-        self.revoke(std::mem::take(&mut window.key));
-        let queue = &mut self.queues[index];
-        let outbound = &mut queue.outbound;
-        if let Some(link) = queue.link.as_mut().filter(|_| posting.reported) {
+        self.revoke(std::mem::take(&mut mw.key));
+        let qp = &mut self.qps[index];
+        let outbound = &mut qp.outbound;
+        if let Some(link) = qp.link.as_mut().filter(|_| header.reported) {
             outbound.confirm_writes(link, false);
         }
-        if let Some((region, extent)) = target {
-            let connection = if window.for_endpoint {
+        if let Some((mr, extent)) = target {
+            let connection = if mw.for_endpoint {
                 outbound.scope.connection
             } else {
                 0
             };
             let extent = Extent {
-                address: extent.address + region.displacement,
+                address: extent.address + mr.displacement,
                 ..extent
             };
-            window.key = self.issuer.issue(
+            mw.key = self.issuer.issue(
                 self.common.board.keys(),
                 Scope {
                     connection,
@@ -75,7 +72,7 @@ impl Soft {
                 true,
             );
         }
-        outbound.queue(posting, None, &[], 0);
+        outbound.enqueue(header, None, &[], 0);
         self.transmit(index);
     }
 
@@ -91,8 +88,8 @@ impl Soft {
         // A visitor counts itself and then reads the key, so one of us sees the other.
         fence(Ordering::SeqCst);
         if self.common.board.front().visitors.load(Ordering::Acquire) != 0 {
-            for (_, queue) in &self.queues {
-                if let Some(Link::Shm(link)) = &queue.link {
+            for (_, qp) in &self.qps {
+                if let Some(Link::Shm(link)) = &qp.link {
                     self.overstays.extend(link.evict(Some(key)).map(Arc::new));
                 }
             }
@@ -113,20 +110,20 @@ impl Soft {
     fn recall_loans(&mut self, key: u32) {
         let mut position = 0;
         while let Some(&index) = self.lenders.get(position) {
-            let queue = &mut self.queues[index];
-            let loans = &mut queue.outbound.loans;
-            queue.is_lender = queue.link.as_mut().is_some_and(|link| {
+            let qp = &mut self.qps[index];
+            let loans = &mut qp.outbound.loans;
+            qp.is_lender = qp.link.as_mut().is_some_and(|link| {
                 loans.forget_returned(link);
                 !loans.is_empty()
             });
-            if !queue.is_lender {
+            if !qp.is_lender {
                 self.lenders.swap_remove(position);
                 continue;
             }
             position += 1;
             if loans.include(key) {
                 self.halt(index, Halt::Found(Violation::LOCAL_FAULT));
-                let outbound = &mut self.queues[index].outbound;
+                let outbound = &mut self.qps[index].outbound;
                 if let Some(user) = outbound.oldest_using(key) {
                     outbound.fail_through(user, DAT_DTO_ERR_LOCAL_PROTECTION, &mut self.common);
                 }

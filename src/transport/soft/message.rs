@@ -164,7 +164,7 @@ impl Violation {
     pub const KEY: Self = Self(0x0100);
     pub const BOUNDS: Self = Self(0x0101);
     pub const RIGHTS: Self = Self(0x0102);
-    pub const ZONE: Self = Self(0x0103);
+    pub const PD: Self = Self(0x0103);
     pub const CANNOT_INVALIDATE: Self = Self(0x0109);
     pub const VERSION: Self = Self(0x0205);
     pub const OPCODE: Self = Self(0x0206);
@@ -191,7 +191,7 @@ impl Violation {
                 "an RDMA access ran outside its region; check the address and length"
             }
             Self::RIGHTS => "an RDMA access was not allowed; check the region's privileges",
-            Self::ZONE | Self(0x1102) => {
+            Self::PD | Self(0x1102) => {
                 "an RDMA access named a region of another PZ or endpoint; check the RMR context"
             }
             Self::CANNOT_INVALIDATE => {

@@ -30,9 +30,9 @@ use crate::{
     host,
     sys::{self, Epoll, Private},
 };
-use engine::{Common, Outbound, Progress, Receives, SharedReceives};
+use engine::{Common, Outbound, Progress, Receives, Srq};
 use keys::{Issuer, Scope};
-use qp::{Phase, Queue};
+use qp::{Phase, Qp};
 use shared_segment::Board;
 use slab::Slab;
 use std::{
@@ -48,7 +48,7 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 enum Token {
     Listener,
-    Arrival,
+    Unread,
     Dial,
     Urgent,
     Lingering,
@@ -57,7 +57,7 @@ enum Token {
 impl Token {
     const ALL: [Self; 5] = [
         Self::Listener,
-        Self::Arrival,
+        Self::Unread,
         Self::Dial,
         Self::Urgent,
         Self::Lingering,
@@ -91,7 +91,7 @@ pub struct Soft {
     issuer: Issuer,
     /// Numbers zones and connections, so that a freed one's keys never fit a new one.
     last_name: u32,
-    queues: Slab<Queue>,
+    qps: Slab<Qp>,
     /// A connection has closed since the last `catch_up`.
     has_closed_one: bool,
     tcp_links: usize,
@@ -106,7 +106,7 @@ pub struct Soft {
     /// The connections that are `Midway::Listed`.
     midway: Vec<usize>,
     listeners: Slab<cm::Listener>,
-    arrivals: Slab<cm::Arrival>,
+    arrivals: Slab<cm::Unread>,
     lingering: Slab<tcp::Lingering>,
     timers: timers::Timers,
     notices: VecDeque<Notice<Box<cm::Incoming>>>,
@@ -135,15 +135,15 @@ impl Soft {
             issuer: Issuer::new(board.keys(), board.entries())?,
             common: Common {
                 board,
-                shared_receives: Slab::new(),
-                completions: Fifo::new(1024),
+                srqs: Slab::new(),
+                wcs: Fifo::new(1024),
                 chores: Vec::with_capacity(16),
                 messages: 0,
             },
             board_file,
             peer_boards: HashMap::new(),
             last_name: 0,
-            queues: Slab::new(),
+            qps: Slab::new(),
             has_closed_one: false,
             tcp_links: 0,
             shm_links: 0,
@@ -195,13 +195,13 @@ impl Transport for Soft {
     const SPIN: Duration = Duration::from_micros(50);
     const COMMON_POLL: Option<()> = Some(());
 
-    type Zone = u32;
-    type Region = memory::Region;
-    type Window = memory::Window;
+    type Pd = u32;
+    type Mr = memory::Mr;
+    type Mw = memory::Mw;
     /// A poll serves every connection, whichever EVD it is for.
-    type Completions = ();
-    type SharedQueue = usize;
-    type Queue = usize;
+    type Cq = ();
+    type Srq = usize;
+    type Qp = usize;
     type Listener = usize;
     type Incoming = Box<cm::Incoming>;
 
@@ -223,20 +223,20 @@ impl Transport for Soft {
         Ok((soft, description))
     }
 
-    fn create_zone(&mut self) -> Result<u32> {
+    fn alloc_pd(&mut self) -> Result<u32> {
         Ok(self.new_name())
     }
 
-    fn destroy_zone(&mut self, _: u32) {}
+    fn dealloc_pd(&mut self, _: u32) {}
 
-    fn register(&mut self, &zone: &u32, extent: Extent) -> Result<(Self::Region, u32, u32)> {
-        let region = self.register_region(zone, extent);
-        let key = region.key;
-        Ok((region, key, key))
+    fn reg_mr(&mut self, &pd: &u32, extent: Extent) -> Result<(Self::Mr, u32, u32)> {
+        let mr = self.register_region(pd, extent);
+        let key = mr.key;
+        Ok((mr, key, key))
     }
 
-    fn deregister(&mut self, region: Self::Region) {
-        self.revoke(region.key);
+    fn dereg_mr(&mut self, mr: Self::Mr) {
+        self.revoke(mr.key);
     }
 
     #[inline(always)]
@@ -244,43 +244,43 @@ impl Transport for Soft {
         (!self.overstays.is_empty()).then(|| self.remaining_overstays())
     }
 
-    fn create_window(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Window> {
-        Ok(memory::Window {
+    fn alloc_mw(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Mw> {
+        Ok(memory::Mw {
             for_endpoint,
             key: 0,
         })
     }
 
-    fn bind_window(
+    fn bind_mw(
         &mut self,
         &mut index: &mut usize,
-        window: &mut Self::Window,
-        target: Option<(&Self::Region, Extent)>,
-        posting: Posting,
+        mw: &mut Self::Mw,
+        target: Option<(&Self::Mr, Extent)>,
+        header: WrHeader,
     ) -> Result<u32> {
-        self.bind(index, window, target, posting);
+        self.bind(index, mw, target, header);
         self.settle();
-        Ok(window.key)
+        Ok(mw.key)
     }
 
-    fn forget_binding(&mut self, window: &mut Self::Window) {
-        self.revoke(std::mem::take(&mut window.key));
+    fn invalidate_mw(&mut self, mw: &mut Self::Mw) {
+        self.revoke(std::mem::take(&mut mw.key));
     }
 
-    fn destroy_window(&mut self, window: Self::Window) {
-        self.revoke(window.key);
+    fn dealloc_mw(&mut self, mw: Self::Mw) {
+        self.revoke(mw.key);
     }
 
-    fn create_completions(&mut self, _: usize, _: u32) -> Result<()> {
+    fn create_cq(&mut self, _: usize, _: u32) -> Result<()> {
         Ok(())
     }
 
-    fn destroy_completions(&mut self, (): ()) {}
+    fn destroy_cq(&mut self, (): ()) {}
 
-    fn create_shared_queue(&mut self, owner: usize, &zone: &u32, depth: Depth) -> Result<usize> {
-        let receives = Receives::new(zone, depth);
-        Ok(self.common.shared_receives.insert(SharedReceives {
-            owner,
+    fn create_srq(&mut self, context: usize, &pd: &u32, depth: Depth) -> Result<usize> {
+        let receives = Receives::new(pd, depth);
+        Ok(self.common.srqs.insert(Srq {
+            context,
             depth,
             receives,
             low_watermark: 0,
@@ -288,32 +288,28 @@ impl Transport for Soft {
         }))
     }
 
-    fn grow_shared_queue(&mut self, &mut index: &mut usize, posts: u32) -> Result<()> {
-        let shared = &mut self.common.shared_receives[index];
-        shared.receives.reserve(Depth {
-            posts,
-            ..shared.depth
-        });
+    fn grow_srq(&mut self, &mut index: &mut usize, posts: u32) -> Result<()> {
+        let srq = &mut self.common.srqs[index];
+        srq.receives.reserve(Depth { posts, ..srq.depth });
         Ok(())
     }
 
-    fn arm_low_watermark(&mut self, &mut index: &mut usize, mark: u32) -> Result<()> {
-        self.common.shared_receives[index].low_watermark = mark;
+    fn arm_srq(&mut self, &mut index: &mut usize, mark: u32) -> Result<()> {
+        self.common.srqs[index].low_watermark = mark;
         Ok(())
     }
 
     #[inline]
-    fn post_shared_receive(
+    fn post_srq_recv(
         &mut self,
         &mut index: &mut usize,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal> {
-        let shared = &mut self.common.shared_receives[index];
-        shared
-            .receives
-            .post(self.common.board.memory(), tag, segments)?;
-        if let Some(&stalled) = shared.stalled.front() {
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
+        let srq = &mut self.common.srqs[index];
+        srq.receives
+            .post(self.common.board.memory(), wr_id, segments)?;
+        if let Some(&stalled) = srq.stalled.front() {
             // At once, so that the connections that wait take turns.
             self.unstall(stalled);
             self.serve(stalled);
@@ -322,70 +318,67 @@ impl Transport for Soft {
         Ok(())
     }
 
-    fn destroy_shared_queue(&mut self, index: usize) {
-        self.common.shared_receives.remove(index);
+    fn destroy_srq(&mut self, index: usize) {
+        self.common.srqs.remove(index);
     }
 
-    fn create_queue(&mut self, plan: QueuePlan<'_, Self>) -> Result<(usize, u32)> {
+    fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(usize, u32)> {
         let scope = Scope {
-            zone: *plan.zone,
+            pd: *attr.pd,
             connection: self.new_name(),
         };
-        let receives = match plan
-            .shared
-            .map(|&shared| &self.common.shared_receives[shared])
-        {
-            Some(shared) => Receives::new(
-                shared.receives.scope.zone,
+        let receives = match attr.srq.map(|&srq| &self.common.srqs[srq]) {
+            Some(srq) => Receives::new(
+                srq.receives.scope.pd,
                 Depth {
                     posts: 1,
-                    ..shared.depth
+                    ..srq.depth
                 },
             ),
-            None => Receives::new(scope.zone, plan.receives),
+            None => Receives::new(scope.pd, attr.receives),
         };
-        let completions = Outbound::most_pending(plan.requests) + plan.receives.posts as usize;
-        self.common.completions.reserve(completions);
-        self.polling.reserve(self.queues.len() + 1);
-        self.lenders.reserve(self.queues.len() + 1);
-        self.midway.reserve(self.queues.len() + 1);
-        let index = self.queues.insert(Queue {
-            owner: plan.owner,
+        let wcs = Outbound::most_pending(attr.requests) + attr.receives.posts as usize;
+        self.common.wcs.reserve(wcs);
+        self.polling.reserve(self.qps.len() + 1);
+        self.lenders.reserve(self.qps.len() + 1);
+        self.midway.reserve(self.qps.len() + 1);
+        let index = self.qps.insert(Qp {
+            context: attr.context,
             phase: Phase::Idle,
             link: None,
-            outbound: Outbound::new(scope, plan.requests),
+            outbound: Outbound::new(scope, attr.requests),
             progress: Progress::default(),
             receives,
-            shared: plan.shared.copied(),
+            srq: attr.srq.copied(),
             is_stalled: false,
             is_unfinished: false,
             is_lender: false,
             midway: standby::Midway::No,
         });
-        Ok((index, plan.requests.posts))
+        Ok((index, attr.requests.posts))
     }
 
-    fn source(&self, &index: &usize) -> u32 {
+    fn qp_num(&self, &index: &usize) -> u32 {
         index as u32
     }
 
     #[inline(always)]
-    fn post_request(
+    fn post_send(
         &mut self,
         &mut index: &mut usize,
-        request: Request<'_>,
-    ) -> Result<Posted, Refusal> {
+        request: SendWr<'_>,
+    ) -> Result<Posted, PostError> {
         self.common.messages += 1;
         if !self.is_on_standby {
             self.habit
-                .note_request(matches!(request.work, Work::Write(_)));
+                .note_request(matches!(request.opcode, Opcode::Write(_)));
         }
-        let queue = &mut self.queues[index];
+        let qp = &mut self.qps[index];
         // With no link it has just ended, and `objects` is about to flush it.
-        let Some(link) = &mut queue.link else {
+        let Some(link) = &mut qp.link else {
             return Ok(Posted::Queued);
         };
-        let posted = queue.outbound.post(link, &self.common, request)?;
+        let posted = qp.outbound.post(link, &self.common, request)?;
         if posted == Posted::Queued {
             self.transmit(index);
             self.settle();
@@ -394,42 +387,41 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn post_receive(
+    fn post_recv(
         &mut self,
         &mut index: &mut usize,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal> {
-        let queue = &mut self.queues[index];
-        queue
-            .receives
-            .post(self.common.board.memory(), tag, segments)?;
-        if queue.is_stalled {
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
+        let qp = &mut self.qps[index];
+        qp.receives
+            .post(self.common.board.memory(), wr_id, segments)?;
+        if qp.is_stalled {
             self.resume(index);
         }
         Ok(())
     }
 
-    fn stop(&mut self, &mut index: &mut usize, _: Option<LastRequest>) {
+    fn stop(&mut self, &mut index: &mut usize, _: Option<LastWr>) {
         // A device would have placed what has arrived, and its sender thinks it sent.
-        if matches!(self.queues[index].phase, Phase::Open) {
+        if matches!(self.qps[index].phase, Phase::Open) {
             self.serve_socket(index, Readiness::IN);
         }
         self.shut(index);
-        let owner = self.queues[index].owner;
+        let context = self.qps[index].context;
         self.notices.retain(|notice| {
-            !matches!(notice, Notice::Established { endpoint, .. } | Notice::Ended { endpoint, .. } if *endpoint == owner)
+            !matches!(notice, Notice::Established { endpoint, .. } | Notice::Ended { endpoint, .. } if *endpoint == context)
         });
     }
 
-    fn destroy_queue(&mut self, index: usize) {
-        if self.queues.remove(index).is_lender {
+    fn destroy_qp(&mut self, index: usize) {
+        if self.qps.remove(index).is_lender {
             self.lenders.retain(|&other| other != index);
         }
     }
 
-    fn listen(&mut self, owner: usize, port: u16) -> Result<(usize, u16)> {
-        self.open_listener(owner, port)
+    fn listen(&mut self, context: usize, port: u16) -> Result<(usize, u16)> {
+        self.open_listener(context, port)
     }
 
     fn stop_listening(&mut self, index: usize) {
@@ -455,7 +447,7 @@ impl Transport for Soft {
         self.refuse(*incoming, private_data);
     }
 
-    fn finish(&mut self, &mut index: &mut usize, _: Option<LastRequest>) {
+    fn finish(&mut self, &mut index: &mut usize, _: Option<LastWr>) {
         self.begin_finishing(index);
         self.hand_over();
     }
@@ -465,9 +457,9 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn poll(&mut self, (): &()) -> Polled {
+    fn poll_cq(&mut self, (): &()) -> Polled {
         self.poll_as_program();
-        match self.common.completions.len() {
+        match self.common.wcs.len() {
             _ if !self.notices.is_empty() => Polled::Several,
             0 => Polled::Nothing,
             1 => Polled::One,
@@ -476,7 +468,7 @@ impl Transport for Soft {
     }
 
     /// Everything is always delivered.
-    fn watch(&mut self, (): (), _: Watch) {}
+    fn req_notify(&mut self, (): (), _: Notify) {}
 
     fn stop_polling(&mut self) {
         self.end_standby();
@@ -494,7 +486,7 @@ impl Transport for Soft {
     fn serve_control(&mut self, token: u64, _: Readiness) {
         match Token::parse(token) {
             (Token::Listener, index) => self.serve_listener(index),
-            (Token::Arrival, index) => self.serve_arrival(index),
+            (Token::Unread, index) => self.serve_arrival(index),
             (Token::Dial, index) => self.serve_dial(index),
             (Token::Urgent, _) => self.serve_urgent(),
             (Token::Lingering, index) => {
@@ -517,20 +509,21 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn next_completion(&mut self) -> Option<Completion> {
-        self.common.completions.pop()
+    fn next_wc(&mut self) -> Option<Wc> {
+        self.common.wcs.pop()
     }
 
     #[inline(always)]
-    fn sole_completion(&self) -> Option<Completion> {
-        let only = self.common.completions.front()?;
-        let is_plain = only.status == crate::abi::DAT_DTO_SUCCESS && only.arrival == Arrival::Send;
+    fn sole_completion(&self) -> Option<Wc> {
+        let only = self.common.wcs.front()?;
+        let is_plain =
+            only.status == crate::abi::DAT_DTO_SUCCESS && only.opcode == RecvOpcode::Send;
         is_plain.then_some(*only)
     }
 
     #[inline(always)]
     fn skip_sole_completion(&mut self) {
-        self.common.completions.clear();
+        self.common.wcs.clear();
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use super::{
     Soft,
     link::Link,
     message::{Halt, Received},
-    qp::Queue,
+    qp::Qp,
     shm::{Attention, BELL_BITS},
     standby::{CANNOT_WATCH, Midway},
 };
@@ -105,10 +105,10 @@ impl Soft {
         let mut position = 0;
         while let Some(ring) = self.polling.watched.get_mut(position) {
             position += 1;
-            let (index, queue) = (ring.index, &self.queues[ring.index]);
-            match &queue.link {
+            let (index, qp) = (ring.index, &self.qps[ring.index]);
+            match &qp.link {
                 _ if ring.rest != 0 => ring.rest -= 1,
-                Some(Link::Shm(link)) if link.has_record() && !queue.is_stalled => {
+                Some(Link::Shm(link)) if link.has_record() && !qp.is_stalled => {
                     ring.is_active = true;
                     ring.next_rest = if link.is_reading_a_stream() {
                         POLLS_OF_REST
@@ -150,7 +150,7 @@ impl Soft {
             .bell
             .answer(|bit| rung.push(bit as u16));
         for &bit in &rung {
-            for index in (usize::from(bit)..self.queues.capacity()).step_by(BELL_BITS) {
+            for index in (usize::from(bit)..self.qps.capacity()).step_by(BELL_BITS) {
                 self.watch_ring(index);
                 self.serve(index);
             }
@@ -162,9 +162,9 @@ impl Soft {
         if self.is_on_standby
             && !polling.watched.is_full()
             && polling.watched.iter().all(|ring| ring.index != index)
-            && let Some(queue) = self.queues.get(index)
-            && queue.midway != Midway::HandedOver
-            && let Some(Link::Shm(link)) = &queue.link
+            && let Some(qp) = self.qps.get(index)
+            && qp.midway != Midway::HandedOver
+            && let Some(Link::Shm(link)) = &qp.link
         {
             link.set_attention(Attention::Polled);
             polling.watched.push(WatchedRing {
@@ -177,7 +177,7 @@ impl Soft {
     }
 
     fn unwatch(&mut self, index: usize) {
-        if let Some(Link::Shm(link)) = &self.queues[index].link {
+        if let Some(Link::Shm(link)) = &self.qps[index].link {
             link.set_attention(Attention::Bell);
             self.serve(index);
         }
@@ -206,10 +206,10 @@ impl Soft {
         let favourite = self
             .polling
             .favourite
-            .map(|index| (index, &self.queues[index]));
+            .map(|index| (index, &self.qps[index]));
         let Some((
             index,
-            Queue {
+            Qp {
                 link: Some(Link::Tcp(link)),
                 is_stalled,
                 outbound,
@@ -272,7 +272,7 @@ impl Soft {
 
     fn set_favourite(&mut self, index: Option<usize>) {
         if let Some(before) = self.polling.favourite.take()
-            && let Some(link) = &self.queues[before].link
+            && let Some(link) = &self.qps[before].link
             && self
                 .sockets
                 .add(link.socket(), before as u64, link.interest())
@@ -280,8 +280,7 @@ impl Soft {
         {
             self.halt(before, Halt::Lost(CANNOT_WATCH));
         }
-        if let Some(Link::Tcp(link)) = index.and_then(|index| self.queues.get(index)?.link.as_ref())
-        {
+        if let Some(Link::Tcp(link)) = index.and_then(|index| self.qps.get(index)?.link.as_ref()) {
             self.sockets.remove(link.socket());
             self.polling.favourite = index;
         }
@@ -289,11 +288,7 @@ impl Soft {
 
     #[inline]
     pub(super) fn serve_socket(&mut self, index: usize, readiness: Readiness) {
-        match self
-            .queues
-            .get_mut(index)
-            .and_then(|queue| queue.link.as_mut())
-        {
+        match self.qps.get_mut(index).and_then(|qp| qp.link.as_mut()) {
             Some(Link::Tcp(link)) => link.note(readiness),
             Some(Link::Shm(link)) => link.drain_socket(),
             None => return,
@@ -319,7 +314,7 @@ impl Soft {
         }
         self.answer_bell();
         self.serve_unfinished();
-        for _ in 0..self.queues.len().div_ceil(Epoll::BATCH) {
+        for _ in 0..self.qps.len().div_ceil(Epoll::BATCH) {
             if self.survey_sockets() < Epoll::BATCH {
                 break;
             }
@@ -342,13 +337,13 @@ impl Soft {
         }
         self.serve(index);
         self.poll_as_program();
-        if !self.queues[index].is_stalled {
+        if !self.qps[index].is_stalled {
             self.polling.resumes = 0;
         }
     }
 
     pub(super) fn leave_unfinished(&mut self, index: usize) {
-        if !std::mem::replace(&mut self.queues[index].is_unfinished, true) {
+        if !std::mem::replace(&mut self.qps[index].is_unfinished, true) {
             self.polling.unfinished.push_back(index);
         }
         if !self.is_on_standby {
@@ -360,9 +355,9 @@ impl Soft {
     pub(super) fn serve_unfinished(&mut self) {
         for _ in 0..self.polling.unfinished.len() {
             if let Some(index) = self.polling.unfinished.pop_front()
-                && let Some(queue) = self.queues.get_mut(index)
+                && let Some(qp) = self.qps.get_mut(index)
             {
-                queue.is_unfinished = false;
+                qp.is_unfinished = false;
                 self.serve(index);
             }
         }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     abi::*,
     sys::Readiness,
-    transport::{Completion, Ending, Notice, Work},
+    transport::{Ending, Notice, Opcode, Wc},
 };
 use std::{sync::Arc, time::Duration};
 
@@ -37,15 +37,15 @@ pub enum Phase {
     Ended,
 }
 
-pub struct Queue {
-    pub owner: usize,
+pub struct Qp {
+    pub context: usize,
     pub phase: Phase,
     pub link: Option<Link>,
     pub outbound: Outbound,
     pub progress: Progress,
     /// With a shared queue, the one receive that it has taken from there.
     pub receives: Receives,
-    pub shared: Option<usize>,
+    pub srq: Option<usize>,
     /// The next message waits for a receive.
     pub is_stalled: bool,
     /// Which of the adapter's lists it is on.
@@ -67,25 +67,25 @@ impl Soft {
         index: usize,
         receive: impl FnOnce(&mut Link, &mut Inbound<'_>) -> Result<Received, Halt>,
     ) {
-        let Some(queue) = self.queues.get_mut(index) else {
+        let Some(qp) = self.qps.get_mut(index) else {
             return;
         };
-        let Some(link) = &mut queue.link else { return };
+        let Some(link) = &mut qp.link else { return };
         let mut sink = Inbound {
-            progress: &mut queue.progress,
-            receives: &mut queue.receives,
-            shared: queue.shared,
-            outbound: &mut queue.outbound,
+            progress: &mut qp.progress,
+            receives: &mut qp.receives,
+            srq: qp.srq,
+            outbound: &mut qp.outbound,
             common: &mut self.common,
-            source: index as u32,
+            qp_num: index as u32,
         };
         let outcome = receive(link, &mut sink);
         let is_routine = outcome == Ok(Received::Everything)
-            && matches!(queue.phase, Phase::Open)
-            && queue.outbound.may_send
-            && queue.outbound.is_idle()
-            && !queue.is_stalled
-            && queue.midway == Midway::No
+            && matches!(qp.phase, Phase::Open)
+            && qp.outbound.may_send
+            && qp.outbound.is_idle()
+            && !qp.is_stalled
+            && qp.midway == Midway::No
             && !link.is_mid_message()
             && self.common.chores.is_empty();
         if !is_routine {
@@ -95,11 +95,11 @@ impl Soft {
 
     #[inline(never)]
     fn follow_up(&mut self, index: usize, outcome: Result<Received, Halt>) {
-        let queue = &mut self.queues[index];
-        if queue.progress.has_begun
-            && !matches!(queue.phase, Phase::Closing)
-            && !std::mem::replace(&mut queue.outbound.may_send, true)
-            && matches!(queue.phase, Phase::AwaitingReady)
+        let qp = &mut self.qps[index];
+        if qp.progress.has_begun
+            && !matches!(qp.phase, Phase::Closing)
+            && !std::mem::replace(&mut qp.outbound.may_send, true)
+            && matches!(qp.phase, Phase::AwaitingReady)
         {
             self.timers.cancel(Timer::Handshake(index));
             self.establish(index, 0, Vec::new());
@@ -114,24 +114,22 @@ impl Soft {
         while let Some(chore) = self.common.chores.pop() {
             match chore {
                 Chore::Revoke(key) => self.revoke(key),
-                Chore::LowWatermark(shared_queue) => self
-                    .notices
-                    .push_back(Notice::LowWatermark { shared_queue }),
+                Chore::LowWatermark(srq) => self.notices.push_back(Notice::LowWatermark { srq }),
             }
         }
     }
 
     fn set_stalled(&mut self, index: usize, is_stalled: bool) {
-        let queue = &mut self.queues[index];
-        if let Some(shared) = queue.shared.filter(|_| is_stalled != queue.is_stalled) {
-            let waiting = &mut self.common.shared_receives[shared].stalled;
+        let qp = &mut self.qps[index];
+        if let Some(srq) = qp.srq.filter(|_| is_stalled != qp.is_stalled) {
+            let waiting = &mut self.common.srqs[srq].stalled;
             match is_stalled {
                 true => waiting.push_back(index),
                 false => waiting.retain(|&other| other != index),
             }
         }
-        queue.is_stalled = is_stalled;
-        if is_stalled && queue.link.as_ref().is_some_and(Link::has_hung_up) {
+        qp.is_stalled = is_stalled;
+        if is_stalled && qp.link.as_ref().is_some_and(Link::has_hung_up) {
             self.set_timer(Timer::LastCall(index), LAST_CALL);
         }
     }
@@ -144,29 +142,29 @@ impl Soft {
     }
 
     pub(super) fn transmit(&mut self, index: usize) {
-        let queue = &mut self.queues[index];
-        let Some(link) = &mut queue.link else { return };
-        let mut outcome = queue.outbound.transmit(link, &mut self.common);
-        while queue.is_stalled
+        let qp = &mut self.qps[index];
+        let Some(link) = &mut qp.link else { return };
+        let mut outcome = qp.outbound.transmit(link, &mut self.common);
+        while qp.is_stalled
             && outcome.is_ok()
-            && queue.outbound.receipts.in_flight() != 0
+            && qp.outbound.receipts.in_flight() != 0
             && let Link::Tcp(tcp) = link
             && let Some(number) = tcp.look_for_receipt()
         {
-            queue.outbound.receipts.note(number);
-            outcome = queue.outbound.transmit(link, &mut self.common);
+            qp.outbound.receipts.note(number);
+            outcome = qp.outbound.transmit(link, &mut self.common);
         }
-        if !queue.outbound.loans.is_empty() && !std::mem::replace(&mut queue.is_lender, true) {
+        if !qp.outbound.loans.is_empty() && !std::mem::replace(&mut qp.is_lender, true) {
             self.lenders.push(index);
         }
-        let is_idle = queue.outbound.is_idle();
+        let is_idle = qp.outbound.is_idle();
         // A write that failed may have taken the only sign of the socket's end.
-        let is_dead = !is_idle && !queue.is_stalled && link.has_hung_up();
+        let is_dead = !is_idle && !qp.is_stalled && link.has_hung_up();
         match outcome {
             Err(halt) => self.halt(index, halt),
-            Ok(()) if is_idle && matches!(queue.phase, Phase::Finishing) => {
+            Ok(()) if is_idle && matches!(qp.phase, Phase::Finishing) => {
                 self.overstays.extend(link.close_output().map(Arc::new));
-                (queue.phase, queue.outbound.may_send) = (Phase::Closing, false);
+                (qp.phase, qp.outbound.may_send) = (Phase::Closing, false);
                 self.timers.cancel(Timer::Flush(index));
                 self.set_timer(Timer::Answer(index), ANSWER_PATIENCE);
             }
@@ -177,10 +175,10 @@ impl Soft {
     }
 
     pub(super) fn establish(&mut self, index: usize, local_port: u16, private_data: Vec<u8>) {
-        let queue = &mut self.queues[index];
-        queue.phase = Phase::Open;
+        let qp = &mut self.qps[index];
+        qp.phase = Phase::Open;
         let established = Notice::Established {
-            endpoint: queue.owner,
+            endpoint: qp.context,
             local_port,
             private_data,
         };
@@ -193,15 +191,15 @@ impl Soft {
     }
 
     pub(super) fn begin_finishing(&mut self, index: usize) {
-        let queue = &mut self.queues[index];
-        if !matches!(queue.phase, Phase::Open) {
+        let qp = &mut self.qps[index];
+        if !matches!(qp.phase, Phase::Open) {
             return;
         }
-        queue.phase = Phase::Finishing;
-        queue.progress.is_closing = true;
+        qp.phase = Phase::Finishing;
+        qp.progress.is_closing = true;
         // The answer to an empty read shows that the peer has taken all that came before.
-        if queue.outbound.has_sent && queue.outbound.read_depth != 0 {
-            queue.outbound.queue_own(Work::Read(NOWHERE));
+        if qp.outbound.has_sent && qp.outbound.read_depth != 0 {
+            qp.outbound.enqueue_own(Opcode::Read(NOWHERE));
         }
         self.set_timer(Timer::Flush(index), self.settings.peer_timeout);
         self.unstall(index);
@@ -212,9 +210,9 @@ impl Soft {
     pub(super) fn prepare_for_exit(&mut self) {
         self.catch_up();
         self.hand_over();
-        for (_, queue) in &self.queues {
-            if let Some(Link::Shm(link)) = &queue.link {
-                link.announce_exit(queue.is_stalled || queue.outbound.has_unsent());
+        for (_, qp) in &self.qps {
+            if let Some(Link::Shm(link)) = &qp.link {
+                link.announce_exit(qp.is_stalled || qp.outbound.has_unsent());
             }
         }
     }
@@ -222,10 +220,10 @@ impl Soft {
     /// Ends a connection that cannot go on.
     #[cold]
     pub(super) fn halt(&mut self, index: usize, halt: Halt) {
-        let queue = &mut self.queues[index];
-        let Some(link) = &mut queue.link else { return };
-        queue.outbound.retire(link, &mut self.common);
-        let has_work = queue.outbound.has_consumer_requests() || link.is_mid_message();
+        let qp = &mut self.qps[index];
+        let Some(link) = &mut qp.link else { return };
+        qp.outbound.retire(link, &mut self.common);
+        let has_work = qp.outbound.has_consumer_requests() || link.is_mid_message();
         let ending = match halt {
             Halt::Closed if has_work && link.shm().is_some_and(|link| link.has_departed()) => {
                 Ending::Broken(WORK_LOST.into())
@@ -235,7 +233,7 @@ impl Soft {
             Halt::Found(violation) => {
                 // Reads ahead of the fault are answered, so that the peer blames the right one.
                 if violation != Violation::LOCAL_FAULT {
-                    queue.outbound.answer_before_closing(link, &self.common);
+                    qp.outbound.answer_before_closing(link, &self.common);
                 }
                 self.close_link(index, Some(violation));
                 Ending::Broken(violation.explanation().into())
@@ -246,7 +244,7 @@ impl Soft {
                 } else {
                     DAT_DTO_ERR_REMOTE_RESPONDER
                 };
-                queue.outbound.fail_through(0, status, &mut self.common);
+                qp.outbound.fail_through(0, status, &mut self.common);
                 Ending::Broken(format!("the peer ended it, as {}", violation.explanation()).into())
             }
         };
@@ -254,11 +252,11 @@ impl Soft {
     }
 
     pub(super) fn end(&mut self, index: usize, ending: Ending) {
-        if !matches!(self.queues[index].phase, Phase::Ended) {
+        if !matches!(self.qps[index].phase, Phase::Ended) {
             self.shut(index);
             self.has_closed_one |= ending == Ending::Closed;
             self.notices.push_back(Notice::Ended {
-                endpoint: self.queues[index].owner,
+                endpoint: self.qps[index].context,
                 ending,
             });
         }
@@ -278,15 +276,15 @@ impl Soft {
         ] {
             self.timers.cancel(timer(index));
         }
-        let queue = &mut self.queues[index];
-        if let Phase::Dialing(dial) = std::mem::replace(&mut queue.phase, Phase::Ended) {
+        let qp = &mut self.qps[index];
+        if let Phase::Dialing(dial) = std::mem::replace(&mut qp.phase, Phase::Ended) {
             self.reactor.control().remove(dial.socket());
         }
         // `objects` flushes the endpoint's own receives, but cannot know who holds a shared one.
-        if let Some(tag) = queue.shared.and_then(|_| queue.receives.pop()) {
-            let flushed = Completion::plain(tag, DAT_DTO_ERR_FLUSHED);
-            self.common.completions.push(Completion {
-                source: index as u32,
+        if let Some(wr_id) = qp.srq.and_then(|_| qp.receives.pop()) {
+            let flushed = Wc::plain(wr_id, DAT_DTO_ERR_FLUSHED);
+            self.common.wcs.push(Wc {
+                qp_num: index as u32,
                 ..flushed
             });
         }
@@ -294,8 +292,8 @@ impl Soft {
 
     fn close_link(&mut self, index: usize, violation: Option<Violation>) {
         self.clear_midway(index);
-        let queue = &mut self.queues[index];
-        let Some(mut link) = queue.link.take() else {
+        let qp = &mut self.qps[index];
+        let Some(mut link) = qp.link.take() else {
             return;
         };
         self.sockets.remove(link.socket());
@@ -304,7 +302,7 @@ impl Soft {
             self.overstays
                 .extend(shm.say_farewell(violation).map(Arc::new));
             // The peer can take no more loans now, so what it has taken is final.
-            queue.outbound.retire(&mut link, &mut self.common);
+            qp.outbound.retire(&mut link, &mut self.common);
         }
         self.count_link(&link, -1);
         self.polling.forget(index);

@@ -110,7 +110,7 @@ impl Span {
 
 /// The parts of `spans` that hold `count` bytes, after the first `skip`.
 #[inline]
-pub fn window(spans: &[Span], mut skip: usize, mut count: usize) -> impl Iterator<Item = Span> {
+pub fn subspans(spans: &[Span], mut skip: usize, mut count: usize) -> impl Iterator<Item = Span> {
     spans.iter().filter_map(move |span| {
         let (skipped, rest) = span.split(skip);
         let part = rest.split(count).0;
@@ -147,7 +147,7 @@ pub fn with_ordered_tail(
     for before_end in [ORDERED_TAIL, ORDERED_TAIL / 2, last.unwrap_or(1), 0] {
         let upto = length.saturating_sub(before_end);
         if upto > done {
-            pieces.extend(window(spans, done, upto - done));
+            pieces.extend(subspans(spans, done, upto - done));
             done = upto;
         }
     }

@@ -84,25 +84,25 @@ impl Soft {
 
     /// To be called after moving a connection's data.
     pub(super) fn note_midway(&mut self, index: usize) {
-        let queue = &mut self.queues[index];
-        let Some(link) = &mut queue.link else { return };
-        let is_leaving = queue.outbound.has_unsent();
+        let qp = &mut self.qps[index];
+        let Some(link) = &mut qp.link else { return };
+        let is_leaving = qp.outbound.has_unsent();
         if !is_leaving && let Link::Shm(link) = link {
             link.finish_urging();
         }
-        let is_midway = is_leaving || link.is_mid_message() && !queue.is_stalled;
-        match (queue.midway, is_midway) {
+        let is_midway = is_leaving || link.is_mid_message() && !qp.is_stalled;
+        match (qp.midway, is_midway) {
             (Midway::No, false) => return,
             (_, false) => return self.clear_midway(index),
             (Midway::No, true) => {
-                queue.midway = Midway::Listed;
+                qp.midway = Midway::Listed;
                 self.midway.push(index);
             }
             (_, true) => {}
         }
         // With nobody here to wait for it, a peer that only seems to poll must be woken.
         if is_leaving
-            && (queue.midway == Midway::HandedOver || !self.is_on_standby)
+            && (qp.midway == Midway::HandedOver || !self.is_on_standby)
             && let Link::Shm(link) = link
         {
             link.urge();
@@ -110,11 +110,8 @@ impl Soft {
     }
 
     pub(super) fn clear_midway(&mut self, index: usize) {
-        let queue = &mut self.queues[index];
-        match (
-            std::mem::replace(&mut queue.midway, Midway::No),
-            &queue.link,
-        ) {
+        let qp = &mut self.qps[index];
+        match (std::mem::replace(&mut qp.midway, Midway::No), &qp.link) {
             (Midway::Listed, _) => self.midway.retain(|&other| other != index),
             (Midway::HandedOver, Some(Link::Tcp(link))) => self.urgent.remove(link.socket()),
             (Midway::HandedOver, Some(Link::Shm(link))) => link.set_attention(Attention::Bell),
@@ -159,7 +156,7 @@ impl Soft {
 
     /// It changes when a listed connection moves.
     fn bytes_moved(&self) -> u64 {
-        let links = self.midway.iter().flat_map(|&it| &self.queues[it].link);
+        let links = self.midway.iter().flat_map(|&it| &self.qps[it].link);
         links.map(Link::odometer).fold(0, u64::wrapping_add)
     }
 
@@ -168,8 +165,8 @@ impl Soft {
         while self.is_on_standby
             && let Some(index) = self.midway.pop()
         {
-            self.queues[index].midway = Midway::HandedOver;
-            match &self.queues[index].link {
+            self.qps[index].midway = Midway::HandedOver;
+            match &self.qps[index].link {
                 Some(Link::Shm(link)) => {
                     link.set_attention(Attention::Urgent);
                     self.polling.forget(index);
@@ -196,10 +193,10 @@ impl Soft {
         self.urgent.wait(Some(Duration::ZERO), &mut ready);
         for (index, readiness) in ready {
             // Its writer gave up waiting for our poller, which will not find what follows either.
-            if let Some(queue) = self.queues.get(index as usize)
-                && queue.midway != Midway::HandedOver
-                && !queue.is_stalled
-                && matches!(&queue.link, Some(Link::Shm(link)) if link.has_record())
+            if let Some(qp) = self.qps.get(index as usize)
+                && qp.midway != Midway::HandedOver
+                && !qp.is_stalled
+                && matches!(&qp.link, Some(Link::Shm(link)) if link.has_record())
             {
                 self.end_standby();
             }

@@ -7,7 +7,7 @@ use super::{
     qp::Phase,
     tcp::SILENT_PEER,
 };
-use crate::transport::{Ending, Work};
+use crate::transport::{Ending, Opcode};
 use std::{
     collections::{BTreeSet, HashMap},
     time::{Duration, Instant},
@@ -32,7 +32,7 @@ pub enum Timer {
     /// Of a listener.
     Accept(usize),
     /// Of an arrival.
-    Arrival(usize),
+    Unread(usize),
     /// Of a lingering socket.
     Linger(usize),
     CheckPeers,
@@ -77,7 +77,7 @@ impl Soft {
     fn expire(&mut self, timer: Timer) {
         match timer {
             Timer::Handshake(index) => {
-                let ending = match self.queues[index].phase {
+                let ending = match self.qps[index].phase {
                     Phase::Dialing(_) => Ending::Unreachable("the host does not answer; check it, the link and any firewall".into()),
                     _ => Ending::Broken("the client did not finish connecting; check it, or raise DAPL_HANDSHAKE_TIMEOUT_MS".into()),
                 };
@@ -85,18 +85,18 @@ impl Soft {
             }
             Timer::Redial(index) => self.redial(index),
             Timer::Speak(index) => {
-                self.queues[index].outbound.may_send = true;
+                self.qps[index].outbound.may_send = true;
                 self.serve(index);
             }
-            Timer::LastCall(index) if self.queues[index].is_stalled => {
-                let halt = match &self.queues[index].link {
+            Timer::LastCall(index) if self.qps[index].is_stalled => {
+                let halt = match &self.qps[index].link {
                     Some(Link::Tcp(link)) => link.cause_of_hang_up(),
                     _ => Halt::Closed,
                 };
                 self.halt(index, halt);
             }
             Timer::LastCall(_) => {}
-            Timer::Flush(index) if self.queues[index].outbound.has_consumer_requests() => {
+            Timer::Flush(index) if self.qps[index].outbound.has_consumer_requests() => {
                 self.set_timer(timer, self.settings.peer_timeout);
             }
             Timer::Flush(index) => {
@@ -104,7 +104,7 @@ impl Soft {
             }
             Timer::Answer(index) => self.end(index, Ending::Closed),
             Timer::Accept(index) => self.serve_listener(index),
-            Timer::Arrival(index) => drop(self.take_arrival(index)),
+            Timer::Unread(index) => drop(self.take_arrival(index)),
             Timer::Linger(index) => {
                 // Our close is stuck behind data that the peer does not take, so reset instead.
                 let _ = self.lingering[index]
@@ -126,13 +126,13 @@ impl Soft {
     /// A dead peer's close waits behind the send that we cannot take, and its kernel still answers
     /// keep-alives. But it answers data with a reset.
     fn nudge_stalled_peers(&mut self) {
-        for index in 0..self.queues.capacity() {
-            if let Some(queue) = self.queues.get_mut(index)
-                && matches!(queue.link, Some(Link::Tcp(_)))
-                && queue.is_stalled
-                && queue.outbound.is_idle()
+        for index in 0..self.qps.capacity() {
+            if let Some(qp) = self.qps.get_mut(index)
+                && matches!(qp.link, Some(Link::Tcp(_)))
+                && qp.is_stalled
+                && qp.outbound.is_idle()
             {
-                queue.outbound.queue_own(Work::Write(NOWHERE));
+                qp.outbound.enqueue_own(Opcode::Write(NOWHERE));
                 self.transmit(index);
             }
         }
@@ -142,8 +142,8 @@ impl Soft {
     /// would also end a connection whose peer is only slow to post a receive.
     fn check_peers(&mut self) {
         let limit = self.settings.peer_timeout;
-        let silent: Vec<_> = (self.queues.iter_mut())
-            .filter_map(|(index, queue)| match &mut queue.link {
+        let silent: Vec<_> = (self.qps.iter_mut())
+            .filter_map(|(index, qp)| match &mut qp.link {
                 Some(Link::Tcp(link)) => link.is_ignored_for(limit).then_some(index),
                 _ => None,
             })

@@ -1,6 +1,6 @@
 //! The device's asynchronous events.
 
-use super::{Verbs, owned::check, qp_state::Phase};
+use super::{Verbs, owned::check, qp_state::Stage};
 use crate::transport::{Ending, Notice};
 use rdma_sys::{ibv_event_type::*, *};
 use std::{ffi::c_int, io, mem::MaybeUninit};
@@ -19,15 +19,15 @@ const DEVICE_FATAL: u32 = IBV_EVENT_DEVICE_FATAL as u32;
 
 /// What an event is about. The addresses only identify: the event has been acknowledged.
 enum Subject {
-    Completions { key: usize, queue: *mut ibv_cq },
-    Pair(u32),
-    Shared(usize),
+    CqSet { key: usize, handle: *mut ibv_cq },
+    Qp(u32),
+    Srq(usize),
     Port(c_int),
     Device,
 }
 
 impl Verbs {
-    fn next_incident(&self) -> io::Result<(u32, Subject)> {
+    fn next_async_event(&self) -> io::Result<(u32, Subject)> {
         let mut storage = MaybeUninit::<ibv_async_event>::uninit();
         let event = storage.as_mut_ptr();
         // SAFETY: the kind says which member holds, and an object lives until its events are
@@ -37,14 +37,14 @@ impl Verbs {
             let kind = (&raw const (*event).event_type).cast::<u32>().read();
             let element = &(*event).element;
             let subject = match kind {
-                CQ_ERROR => Subject::Completions {
+                CQ_ERROR => Subject::CqSet {
                     key: (*element.cq).cq_context.addr(),
-                    queue: element.cq,
+                    handle: element.cq,
                 },
                 QP_FATAL | QP_REQUEST_ERROR | QP_ACCESS_ERROR | QP_FIRST_DATA | QP_LAST_RECEIVE => {
-                    Subject::Pair((*element.qp).qp_num)
+                    Subject::Qp((*element.qp).qp_num)
                 }
-                SRQ_ERROR | SRQ_LOW => Subject::Shared(element.srq.addr()),
+                SRQ_ERROR | SRQ_LOW => Subject::Srq(element.srq.addr()),
                 PORT_ERROR | PORT_NEW_LID => Subject::Port(element.port_num),
                 _ => Subject::Device,
             };
@@ -55,15 +55,15 @@ impl Verbs {
 
     pub(super) fn serve_device(&mut self) {
         loop {
-            let (kind, subject) = match self.next_incident() {
-                Ok(incident) => incident,
+            let (kind, subject) = match self.next_async_event() {
+                Ok(event) => event,
                 Err(error) => return self.reading_failed(&error),
             };
             log::debug!(target: "util", "{}: ibv_event_type {kind}", self.device);
             match subject {
-                Subject::Completions { key, queue } => self.overflowed(key, queue),
-                Subject::Pair(number) => self.pair_incident(number, kind),
-                Subject::Shared(address) => self.shared_incident(address, kind),
+                Subject::CqSet { key, handle } => self.overflowed(key, handle),
+                Subject::Qp(qp_num) => self.qp_event(qp_num, kind),
+                Subject::Srq(address) => self.srq_event(address, kind),
                 Subject::Port(port) if port == c_int::from(self.device.place.port) => {
                     let change = match kind {
                         PORT_ERROR => "has gone down; check its link",
@@ -78,10 +78,11 @@ impl Verbs {
         }
     }
 
-    fn overflowed(&mut self, key: usize, queue: *mut ibv_cq) {
-        let ours = self.dispatchers.get(key).is_some_and(|dispatcher| {
-            !dispatcher.failed && dispatcher.parts.iter().any(|it| it.queue.raw() == queue)
-        });
+    fn overflowed(&mut self, key: usize, handle: *mut ibv_cq) {
+        let ours = self
+            .cq_sets
+            .get(key)
+            .is_some_and(|set| !set.failed && set.cqs.iter().any(|it| it.handle.raw() == handle));
         if ours {
             let (device, limit) = (&self.device, self.device.attributes.max_cqe);
             let cause = format!(
@@ -92,16 +93,16 @@ impl Verbs {
         }
     }
 
-    fn pair_incident(&mut self, number: u32, kind: u32) {
-        let Some(link) = self.links.get_mut(&number) else {
+    fn qp_event(&mut self, qp_num: u32, kind: u32) {
+        let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
-        let cause = match (kind, &link.phase, &link.connection) {
-            (QP_LAST_RECEIVE, ..) => return link.released_shared = true,
-            (QP_FIRST_DATA, Phase::Offered { active: false }, Some((_, id))) => {
+        let cause = match (kind, &state.stage, &state.connection) {
+            (QP_LAST_RECEIVE, ..) => return state.last_wqe_reached = true,
+            (QP_FIRST_DATA, Stage::Offered { active: false }, Some((_, id))) => {
                 return id.note_data_arrived();
             }
-            (QP_FIRST_DATA, ..) | (_, Phase::Ended { .. }, _) => return,
+            (QP_FIRST_DATA, ..) | (_, Stage::Ended { .. }, _) => return,
             (QP_ACCESS_ERROR, ..) => {
                 "the peer used memory that it has no right to; check its key, address and length"
             }
@@ -110,34 +111,33 @@ impl Verbs {
             }
             _ => "the device has failed its queue pair; read `dmesg`, and check the peer's log",
         };
-        let (endpoint, dispatchers, cause) = (link.owner, link.dispatchers, cause.to_owned());
+        let (endpoint, cq_sets, cause) = (state.context, state.cq_sets, cause.to_owned());
         // A failed completion says more, so it goes first.
-        dispatchers.into_iter().for_each(|key| self.drain(key));
-        self.notices
-            .push_back(Notice::QueueFailed { endpoint, cause });
+        cq_sets.into_iter().for_each(|key| self.drain(key));
+        self.notices.push_back(Notice::QpFailed { endpoint, cause });
     }
 
     /// Soft-RoCE reports some failures as nothing more than a flush. On iWARP a flush may also
     /// mean that the peer has closed, and rdma_cm always says what became of the connection.
-    pub(super) fn work_failed(&mut self, number: u32) {
-        let Some(link) = self.links.get(&number) else {
+    pub(super) fn work_failed(&mut self, qp_num: u32) {
+        let Some(state) = self.qps.get(&qp_num) else {
             return;
         };
-        let live = matches!(link.phase, Phase::Connected | Phase::Finishing);
+        let live = matches!(state.stage, Stage::Connected | Stage::Finishing);
         if live && !self.device.iwarp {
             // An event would say more.
             self.serve_device();
             let cause = "the device has failed a transfer; check every segment against its LMR, and see the peer's messages";
-            self.end(number, Ending::Broken(cause.into()));
+            self.end(qp_num, Ending::Broken(cause.into()));
         }
     }
 
-    fn shared_incident(&mut self, address: usize, kind: u32) {
-        if let Some(&shared_queue) = self.shared_queues.get(&address) {
+    fn srq_event(&mut self, address: usize, kind: u32) {
+        if let Some(&srq) = self.srqs.get(&address) {
             self.notices.push_back(match kind {
-                SRQ_LOW => Notice::LowWatermark { shared_queue },
-                _ => Notice::SharedQueueFailed {
-                    shared_queue,
+                SRQ_LOW => Notice::LowWatermark { srq },
+                _ => Notice::SrqFailed {
+                    srq,
                     cause: format!("{} has failed it; read `dmesg`", self.device),
                 },
             });
@@ -157,16 +157,16 @@ impl Verbs {
             return;
         }
         // From now on these descriptors may be ready for ever.
-        let incidents = self.device.context.descriptor();
-        self.reactor.control().remove(incidents);
+        let async_events = self.device.context.descriptor();
+        self.reactor.control().remove(async_events);
         self.reactor.retire_data();
         let remedy = "close the adapter, and open it again when the device is back";
         let cause = format!("{} {fate}; {remedy}", self.device);
         self.notices.push_back(Notice::DeviceFailed { cause });
-        let in_use = |phase: &Phase| !matches!(phase, Phase::Unconnected);
-        let links = self.links.iter().filter(|(_, link)| in_use(&link.phase));
-        for number in links.map(|(&number, _)| number).collect::<Vec<_>>() {
-            self.end(number, Ending::Broken("".into()));
+        let in_use = |stage: &Stage| !matches!(stage, Stage::Unconnected);
+        let qps = self.qps.iter().filter(|(_, state)| in_use(&state.stage));
+        for qp_num in qps.map(|(&qp_num, _)| qp_num).collect::<Vec<_>>() {
+            self.end(qp_num, Ending::Broken("".into()));
         }
     }
 }

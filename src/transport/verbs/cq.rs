@@ -6,14 +6,14 @@
 use super::{
     Verbs,
     device::count,
-    owned::{Handle, Owned, Shortcut},
+    owned::{Borrowed, Owned, Shared},
     poll::PollQueue,
-    srq::SharedQueue,
+    srq::Srq,
 };
 use crate::{
     abi::DAT_RESOURCE_TEVD,
     error::{Error, Result},
-    transport::{Notice, Watch},
+    transport::{Notice, Notify},
 };
 use rdma_sys::*;
 use std::{ffi::c_int, ptr::without_provenance_mut, sync::Arc};
@@ -22,23 +22,23 @@ const SMALLEST: u32 = 127;
 
 /// Names the completion queues of one dispatcher.
 #[derive(Clone, Copy)]
-pub struct Completions {
-    pub(super) first: Shortcut<ibv_cq>,
+pub struct CqSetRef {
+    pub(super) first: Borrowed<ibv_cq>,
     pub(super) poll: PollQueue,
     pub(super) key: usize,
 }
 
-impl PartialEq for Completions {
+impl PartialEq for CqSetRef {
     fn eq(&self, other: &Self) -> bool {
         self.key == other.key
     }
 }
 
-pub struct Dispatcher {
+pub struct CqSet {
     /// `None` for the one that serves the unused sides of queue pairs.
-    pub owner: Option<usize>,
-    pub parts: Vec<Part>,
-    pub watch: Watch,
+    pub context: Option<usize>,
+    pub cqs: Vec<Cq>,
+    pub notify: Notify,
     /// Graceful disconnects that wait for a completion here.
     pub finishing: usize,
     /// Connections whose requests complete here.
@@ -47,46 +47,46 @@ pub struct Dispatcher {
     pub failed: bool,
 }
 
-pub struct Part {
-    pub queue: Handle<ibv_cq>,
+pub struct Cq {
+    pub handle: Shared<ibv_cq>,
     /// The notification that the device owes.
-    pub armed: Watch,
+    pub armed: Notify,
     reserved: u32,
-    shared: Vec<SharedUse>,
+    srq: Vec<SrqUse>,
 }
 
 /// A shared receive queue needs its room once, however many pairs bring it along.
-struct SharedUse {
-    owner: usize,
+struct SrqUse {
+    context: usize,
     entries: u32,
-    pairs: usize,
+    qps: usize,
 }
 
 /// The room that one side of a queue pair holds.
 #[derive(Clone, Copy)]
 pub struct Reservation {
     pub key: usize,
-    part: usize,
+    cq: usize,
     entries: u32,
-    shared: Option<usize>,
+    srq: Option<usize>,
 }
 
-impl Part {
+impl Cq {
     fn needed(&self) -> u32 {
-        let shared = self.shared.iter().map(|shared| shared.entries);
-        shared.fold(self.reserved, u32::saturating_add)
+        let srq = self.srq.iter().map(|srq| srq.entries);
+        srq.fold(self.reserved, u32::saturating_add)
     }
 
-    fn shared(&mut self, owner: usize) -> Option<&mut SharedUse> {
-        self.shared.iter_mut().find(|shared| shared.owner == owner)
+    fn srq(&mut self, context: usize) -> Option<&mut SrqUse> {
+        self.srq.iter_mut().find(|srq| srq.context == context)
     }
 
     /// Whether `more` entries fit, if need be after a resize.
     fn fit(&mut self, more: u32, limit: u32) -> bool {
         let needed = self.needed().saturating_add(more);
-        needed <= count(self.queue.cqe)
+        needed <= count(self.handle.cqe)
             // SAFETY: the queue is alive, and nobody else is polling it.
-            || needed <= limit && unsafe { ibv_resize_cq(self.queue.raw(), size(needed, limit)) } == 0
+            || needed <= limit && unsafe { ibv_resize_cq(self.handle.raw(), size(needed, limit)) } == 0
     }
 }
 
@@ -101,145 +101,142 @@ impl Verbs {
         count(self.device.attributes.max_cqe)
     }
 
-    fn create_part(&self, key: usize, entries: u32) -> Result<Part> {
-        let (context, channel) = (self.device.context.raw(), self.announcements.raw());
+    fn create_one_cq(&self, key: usize, entries: u32) -> Result<Cq> {
+        let (context, channel) = (self.device.context.raw(), self.comp_channel.raw());
         let (size, key) = (
             size(entries, self.entry_limit()),
             without_provenance_mut(key),
         );
         // SAFETY: the queue is new, and needs only its channel, which holds the context.
-        let queue = unsafe {
-            let queue = ibv_create_cq(context, size, key, channel, 0);
-            Owned::adopt(queue, ibv_destroy_cq, vec![self.announcements.clone()])
+        let handle = unsafe {
+            let handle = ibv_create_cq(context, size, key, channel, 0);
+            Owned::adopt(handle, ibv_destroy_cq, vec![self.comp_channel.clone()])
         };
         let object = "a completion queue";
-        let queue = queue.map_err(|error| self.device.refused(object, DAT_RESOURCE_TEVD, error))?;
-        Ok(Part {
-            queue: Arc::new(queue),
-            armed: Watch::Nothing,
+        let handle =
+            handle.map_err(|error| self.device.refused(object, DAT_RESOURCE_TEVD, error))?;
+        Ok(Cq {
+            handle: Arc::new(handle),
+            armed: Notify::Nothing,
             reserved: 0,
-            shared: Vec::new(),
+            srq: Vec::new(),
         })
     }
 
-    pub(super) fn create_dispatcher(
-        &mut self,
-        owner: Option<usize>,
-        depth: u32,
-    ) -> Result<Completions> {
-        let part = self.create_part(self.dispatchers.vacant_key(), depth)?;
+    pub(super) fn create_cq_set(&mut self, context: Option<usize>, depth: u32) -> Result<CqSetRef> {
+        let cq = self.create_one_cq(self.cq_sets.vacant_key(), depth)?;
         let poll = self.device.context.ops.poll_cq;
         let poll = poll.ok_or_else(|| Error::unsupported("the device's driver cannot poll"))?;
-        let first = Shortcut(part.queue.raw());
-        let key = self.dispatchers.insert(Dispatcher {
-            owner,
-            parts: vec![part],
-            watch: Watch::Nothing,
+        let first = Borrowed(cq.handle.raw());
+        let key = self.cq_sets.insert(CqSet {
+            context,
+            cqs: vec![cq],
+            notify: Notify::Nothing,
             finishing: 0,
             connected: 0,
             resting: false,
             failed: false,
         });
-        Ok(Completions { first, poll, key })
+        Ok(CqSetRef { first, poll, key })
     }
 
-    pub(super) fn destroy_dispatcher(&mut self, completions: Completions) {
-        let Dispatcher { owner, parts, .. } = self.dispatchers.remove(completions.key);
-        self.complications -= parts.len() - 1;
+    pub(super) fn destroy_cq_set(&mut self, set: CqSetRef) {
+        let CqSet { context, cqs, .. } = self.cq_sets.remove(set.key);
+        self.complications -= cqs.len() - 1;
         self.notices.retain(|notice| match notice {
-            Notice::CompletionsFailed { dispatcher, .. } => Some(*dispatcher) != owner,
+            Notice::CqFailed { evd, .. } => Some(*evd) != context,
             _ => true,
         });
     }
 
-    /// Finds room for `entries` completions, and for those of `shared`.
+    /// Finds room for `entries` completions, and for those of `srq`.
     pub(super) fn reserve(
         &mut self,
-        completions: Option<Completions>,
+        set: Option<CqSetRef>,
         entries: u32,
-        shared: Option<&SharedQueue>,
-    ) -> Result<(Reservation, Handle<ibv_cq>)> {
-        let key = match completions.or(self.unused_sides) {
-            Some(completions) => completions.key,
+        srq: Option<&Srq>,
+    ) -> Result<(Reservation, Shared<ibv_cq>)> {
+        let key = match set.or(self.unused_sides) {
+            Some(set) => set.key,
             None => {
-                let created = self.create_dispatcher(None, 0)?;
+                let created = self.create_cq_set(None, 0)?;
                 self.unused_sides.insert(created).key
             }
         };
         // A single work queue that is deeper than any completion queue gets the largest there is.
         let limit = self.entry_limit();
         let entries = entries.min(limit);
-        let wanted = |part: &mut Part| match shared {
-            Some(shared) if part.shared(shared.owner).is_none() => shared.posts.min(limit),
+        let wanted = |cq: &mut Cq| match srq {
+            Some(srq) if cq.srq(srq.context).is_none() => srq.posts.min(limit),
             Some(_) => 0,
             None => entries,
         };
-        let parts = &mut self.dispatchers[key].parts;
-        let found = parts.iter_mut().position(|part| {
-            let more = wanted(part);
-            more == 0 || part.fit(more, limit)
+        let cqs = &mut self.cq_sets[key].cqs;
+        let found = cqs.iter_mut().position(|cq| {
+            let more = wanted(cq);
+            more == 0 || cq.fit(more, limit)
         });
         let index = match found {
             Some(index) => index,
-            None => self.add_part(key, shared.map_or(entries, |shared| shared.posts))?,
+            None => self.add_cq(key, srq.map_or(entries, |srq| srq.posts))?,
         };
-        let part = &mut self.dispatchers[key].parts[index];
-        match shared.map(|shared| (shared, part.shared(shared.owner))) {
-            Some((_, Some(known))) => known.pairs += 1,
-            Some((shared, None)) => part.shared.push(SharedUse {
-                owner: shared.owner,
-                entries: shared.posts.min(limit),
-                pairs: 1,
+        let cq = &mut self.cq_sets[key].cqs[index];
+        match srq.map(|srq| (srq, cq.srq(srq.context))) {
+            Some((_, Some(known))) => known.qps += 1,
+            Some((srq, None)) => cq.srq.push(SrqUse {
+                context: srq.context,
+                entries: srq.posts.min(limit),
+                qps: 1,
             }),
-            None => part.reserved += entries,
+            None => cq.reserved += entries,
         }
         let reservation = Reservation {
             key,
-            part: index,
+            cq: index,
             entries,
-            shared: shared.map(|shared| shared.owner),
+            srq: srq.map(|srq| srq.context),
         };
-        Ok((reservation, part.queue.clone()))
+        Ok((reservation, cq.handle.clone()))
     }
 
     /// Each is four times the size of the last, so there are few to poll.
-    fn add_part(&mut self, key: usize, entries: u32) -> Result<usize> {
-        let parts = &self.dispatchers[key].parts;
-        let last = parts.last().map_or(0, |part| count(part.queue.cqe));
-        let part = self.create_part(key, entries.max(last).saturating_mul(4))?;
-        self.dispatchers[key].parts.push(part);
+    fn add_cq(&mut self, key: usize, entries: u32) -> Result<usize> {
+        let cqs = &self.cq_sets[key].cqs;
+        let last = cqs.last().map_or(0, |cq| count(cq.handle.cqe));
+        let cq = self.create_one_cq(key, entries.max(last).saturating_mul(4))?;
+        self.cq_sets[key].cqs.push(cq);
         self.complications += 1;
         self.arm(key);
-        Ok(self.dispatchers[key].parts.len() - 1)
+        Ok(self.cq_sets[key].cqs.len() - 1)
     }
 
     pub(super) fn release(&mut self, reservation: Reservation) {
-        let part = &mut self.dispatchers[reservation.key].parts[reservation.part];
-        match reservation.shared.and_then(|owner| part.shared(owner)) {
-            Some(shared) => shared.pairs -= 1,
-            None => part.reserved -= reservation.entries,
+        let cq = &mut self.cq_sets[reservation.key].cqs[reservation.cq];
+        match reservation.srq.and_then(|context| cq.srq(context)) {
+            Some(srq) => srq.qps -= 1,
+            None => cq.reserved -= reservation.entries,
         }
-        part.shared.retain(|shared| shared.pairs > 0);
+        cq.srq.retain(|srq| srq.qps > 0);
     }
 
     /// Grows the completion queues that a shared queue feeds, before it grows to `posts`.
-    pub(super) fn make_room_for_shared(&mut self, owner: usize, posts: u32) -> Result<()> {
+    pub(super) fn make_room_for_srq(&mut self, context: usize, posts: u32) -> Result<()> {
         let limit = self.entry_limit();
         let posts = posts.min(limit);
-        let dispatchers = self.dispatchers.iter_mut();
-        for part in dispatchers.flat_map(|(_, dispatcher)| &mut dispatcher.parts) {
-            let Some(held) = part.shared(owner).map(|shared| shared.entries) else {
+        let cq_sets = self.cq_sets.iter_mut();
+        for cq in cq_sets.flat_map(|(_, set)| &mut set.cqs) {
+            let Some(held) = cq.srq(context).map(|srq| srq.entries) else {
                 continue;
             };
-            if !part.fit(posts.saturating_sub(held), limit) {
+            if !cq.fit(posts.saturating_sub(held), limit) {
                 return Err(Error::unsupported(format_args!(
                     "{} cannot grow the completion queue of a shared receive queue; \
                      create the SRQ at its full size",
                     self.device
                 )));
             }
-            if let Some(shared) = part.shared(owner) {
-                shared.entries = held.max(posts);
+            if let Some(srq) = cq.srq(context) {
+                srq.entries = held.max(posts);
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 
 use super::{
     cm::rdma::id::Id,
-    owned::{Handle, Owned, blank, check},
+    owned::{Owned, Shared, blank, check},
     qp::SPARE_REQUESTS,
     tuning::Tuning,
 };
@@ -36,7 +36,7 @@ const QUEUE_MEMORY: usize = 16 << 20;
 const MAX_READS: u32 = 254;
 
 pub struct Device {
-    pub context: Handle<ibv_context>,
+    pub context: Shared<ibv_context>,
     pub place: VerbsPort,
     pub attributes: ibv_device_attr,
     pub iwarp: bool,
@@ -129,7 +129,7 @@ impl Device {
     pub fn describe(&self, tuning: &Tuning) -> Description {
         let device = &self.attributes;
         let firmware = text(&device.fw_ver);
-        let mut firmware = firmware.split('.').map(|part| part.parse().unwrap_or(0));
+        let mut firmware = firmware.split('.').map(|cq| cq.parse().unwrap_or(0));
         let guid = device.node_guid.to_ne_bytes();
         let guid = [0, 2, 4, 6].map(|at| format!("{:02x}{:02x}", guid[at], guid[at + 1]));
         Description {
@@ -166,17 +166,17 @@ impl Device {
             reads_in_per_endpoint: self.reads_in().into(),
             reads_out_per_endpoint: self.reads_out().into(),
             reads_in: count(device.max_res_rd_atom),
-            dispatchers: count(device.max_cq),
-            events_per_dispatcher: count(device.max_cqe),
-            zones: count(device.max_pd),
-            regions: count(device.max_mr),
+            cqs: count(device.max_cq),
+            entries_per_cq: count(device.max_cqe),
+            pds: count(device.max_pd),
+            mrs: count(device.max_mr),
             region_size: device.max_mr_size,
             message_size: or_else(self.port.max_msg_sz, u32::MAX).min(i32::MAX as u32),
-            windows: count(device.max_mw) * u32::from(self.has_windows()),
-            endpoint_windows: self.has_endpoint_windows(),
-            shared_queues: count(device.max_srq),
-            posts_per_shared_queue: count(device.max_srq_wr).min(tuning.posts_per_queue),
-            shared_queue_segments: segments(device.max_srq_sge),
+            mws: count(device.max_mw) * u32::from(self.has_windows()),
+            endpoint_mws: self.has_endpoint_windows(),
+            srqs: count(device.max_srq),
+            posts_per_srq: count(device.max_srq_wr).min(tuning.posts_per_queue),
+            srq_segments: segments(device.max_srq_sge),
             connect_data: CONNECT_DATA,
             accept_data: ACCEPT_DATA,
             reject_data: REJECT_DATA,
@@ -192,8 +192,8 @@ impl Device {
 
     /// The name of the card's kernel driver. A software device's name says it.
     pub fn driver(&self) -> String {
-        let link = format!("/sys/class/infiniband/{}/device/driver", self.place.device);
-        let path = std::fs::read_link(link).unwrap_or_default();
+        let state = format!("/sys/class/infiniband/{}/device/driver", self.place.device);
+        let path = std::fs::read_link(state).unwrap_or_default();
         match path.file_name() {
             Some(name) => name.to_string_lossy().into_owned(),
             None if self.iwarp => "siw".to_owned(),

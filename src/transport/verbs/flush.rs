@@ -2,13 +2,13 @@
 
 use super::{
     Verbs,
-    post::Marker,
-    qp::Queue,
-    qp_state::{Phase, Role},
+    post::InternalWr,
+    qp::Qp,
+    qp_state::{Role, Stage},
 };
 use crate::{
     sys::spawn_without_signals,
-    transport::{Ending, Lane, LastRequest, Notice, Tag},
+    transport::{Ending, LastWr, Notice, WqType, WrId},
 };
 use rdma_sys::ibv_wc_status::{self, IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR};
 use std::time::{Duration, Instant};
@@ -25,144 +25,150 @@ const FLUSH_YIELDS: Duration = Duration::from_micros(200);
 const LAST_ACKNOWLEDGEMENT: Duration = Duration::from_millis(1);
 
 impl Verbs {
-    pub(super) fn finish_link(&mut self, queue: &Queue, last_request: Option<LastRequest>) {
-        let Some(link) = self.links.get(&queue.number) else {
+    pub(super) fn finish_link(&mut self, qp: &Qp, last_wr: Option<LastWr>) {
+        let Some(state) = self.qps.get(&qp.qp_num) else {
             return;
         };
-        if !matches!(link.phase, Phase::Connected) {
-            return self.end(queue.number, Ending::Closed);
+        if !matches!(state.stage, Stage::Connected) {
+            return self.end(qp.qp_num, Ending::Closed);
         }
-        if last_request.is_none() {
-            return self.close(queue.number);
+        if last_wr.is_none() {
+            return self.close(qp.qp_num);
         }
-        let requests = link.dispatchers[0];
-        self.enter(queue.number, Phase::Finishing);
+        let requests = state.cq_sets[0];
+        self.enter(qp.qp_num, Stage::Finishing);
         // Posting fails only on a connection that is ending anyway.
-        if queue.post_nothing(Marker::Finished.posting()).is_err() {
-            self.end(queue.number, Ending::Closed);
+        if qp.post_nothing(InternalWr::Finished.header()).is_err() {
+            self.end(qp.qp_num, Ending::Closed);
         }
         self.drain(requests);
     }
 
     #[cold]
     #[inline(never)]
-    pub(super) fn marker_completed(&mut self, number: u32, tag: Tag, status: ibv_wc_status::Type) {
-        let Some(link) = self.links.get_mut(&number) else {
+    pub(super) fn marker_completed(
+        &mut self,
+        qp_num: u32,
+        wr_id: WrId,
+        status: ibv_wc_status::Type,
+    ) {
+        let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
-        let finished = tag == Marker::Finished.tag();
+        let finished = wr_id == InternalWr::Finished.wr_id();
         match status {
             IBV_WC_SUCCESS if finished => {
-                link.requests_finished = true;
-                if matches!(link.phase, Phase::Finishing) {
-                    self.close(number);
+                state.requests_finished = true;
+                if matches!(state.stage, Stage::Finishing) {
+                    self.close(qp_num);
                 }
             }
             // The request that really failed has been reported, or the peer has closed.
-            IBV_WC_WR_FLUSH_ERR if finished => self.end(number, Ending::Closed),
+            IBV_WC_WR_FLUSH_ERR if finished => self.end(qp_num, Ending::Closed),
             IBV_WC_SUCCESS | IBV_WC_WR_FLUSH_ERR => {}
             _ => {
-                let work = match finished {
+                let opcode = match finished {
                     true => "finishing its requests",
                     false => "unbinding a memory window",
                 };
                 let remedy = "check the peer and the network";
-                let cause = format!("{work} failed with ibv_wc_status {status}; {remedy}");
-                self.end(number, Ending::Broken(cause.into()));
+                let cause = format!("{opcode} failed with ibv_wc_status {status}; {remedy}");
+                self.end(qp_num, Ending::Broken(cause.into()));
             }
         }
     }
 
     /// The queue pair stays alive meanwhile, so what the peer has in flight still arrives.
-    fn close(&mut self, number: u32) {
-        let connection = self.links[&number].connection.as_ref();
+    fn close(&mut self, qp_num: u32) {
+        let connection = self.qps[&qp_num].connection.as_ref();
         if connection.is_none_or(|(_, id)| self.sending(|| id.disconnect()).is_err()) {
-            return self.end(number, Ending::Closed);
+            return self.end(qp_num, Ending::Closed);
         }
         let due = Instant::now() + ANSWER_PATIENCE;
-        self.enter(number, Phase::Closing(due));
+        self.enter(qp_num, Stage::Closing(due));
         self.reactor.alarm_by(due);
     }
 
     pub(super) fn end_overdue(&mut self, now: Instant) {
         let mut overdue = Vec::new();
-        for (&number, link) in &self.links {
-            match link.phase {
-                Phase::Closing(due) if due <= now => overdue.push(number),
-                Phase::Closing(due) => self.reactor.alarm_by(due),
+        for (&qp_num, state) in &self.qps {
+            match state.stage {
+                Stage::Closing(due) if due <= now => overdue.push(qp_num),
+                Stage::Closing(due) => self.reactor.alarm_by(due),
                 _ => {}
             }
         }
-        for number in overdue {
-            self.end(number, Ending::Closed);
+        for qp_num in overdue {
+            self.end(qp_num, Ending::Closed);
         }
     }
 
-    pub(super) fn stop_link(&mut self, queue: &Queue, last_request: Option<LastRequest>) {
-        let number = queue.number;
+    pub(super) fn stop_link(&mut self, qp: &Qp, last_wr: Option<LastWr>) {
+        let qp_num = qp.qp_num;
         let Some(carried_data) = self
-            .links
-            .get(&number)
-            .map(|link| link.phase.carries_data())
+            .qps
+            .get(&qp_num)
+            .map(|state| state.stage.carries_data())
         else {
             return;
         };
-        let phase = self.enter(number, Phase::Ended { carried_data });
-        if matches!(phase, Some(Phase::Connected)) && self.device.is_soft_roce() {
+        let stage = self.enter(qp_num, Stage::Ended { carried_data });
+        if matches!(stage, Some(Stage::Connected)) && self.device.is_soft_roce() {
             // Its worker acknowledges a message after it has woken us, and never once we have halted.
             std::thread::sleep(LAST_ACKNOWLEDGEMENT);
         }
-        let halted = self.sending(|| queue.pair.halt()).is_ok() && !self.gone;
-        self.hang_up(number, matches!(phase, Some(Phase::Offered { .. })));
-        let flushed = halted && (!carried_data || self.await_flush(queue, last_request.is_some()));
-        let dispatchers = self.links.get(&number).map(|link| link.dispatchers);
-        dispatchers
+        let halted = self.sending(|| qp.handle.set_error_state()).is_ok() && !self.gone;
+        self.hang_up(qp_num, matches!(stage, Some(Stage::Offered { .. })));
+        let flushed = halted && (!carried_data || self.await_flush(qp, last_wr.is_some()));
+        let cq_sets = self.qps.get(&qp_num).map(|state| state.cq_sets);
+        cq_sets
             .into_iter()
             .flatten()
             .for_each(|key| self.drain(key));
-        let Some(link) = self.links.remove(&number) else {
+        let Some(state) = self.qps.remove(&qp_num) else {
             return;
         };
         // A flush reports every request that it catches, so a silent last one has succeeded.
-        if let Some(LastRequest {
-            tag: last,
+        if let Some(LastWr {
+            wr_id: last,
             suppressed: true,
-        }) = last_request
-            && (flushed || link.requests_finished)
-            && !link.read_order.awaits_a_read()
+        }) = last_wr
+            && (flushed || state.requests_finished)
+            && !state.read_order.awaits_a_read()
         {
-            let mut requests =
-                self.polled.waiting().iter().filter(|entry| {
-                    entry.qp_num == number && Tag(entry.wr_id).lane() == Lane::Request
-                });
-            if requests.all(|entry| entry.status == IBV_WC_SUCCESS && entry.wr_id != last.0) {
-                self.polled.push_success(last);
+            let mut requests = self
+                .wcs
+                .waiting()
+                .iter()
+                .filter(|wc| wc.qp_num == qp_num && WrId(wc.wr_id).wq_type() == WqType::Send);
+            if requests.all(|wc| wc.status == IBV_WC_SUCCESS && wc.wr_id != last.0) {
+                self.wcs.push_success(last);
             }
         }
         self.notices.retain(|notice| match notice {
             Notice::Established { endpoint, .. }
             | Notice::Ended { endpoint, .. }
-            | Notice::QueueFailed { endpoint, .. } => *endpoint != link.owner,
+            | Notice::QpFailed { endpoint, .. } => *endpoint != state.context,
             _ => true,
         });
     }
 
     /// Lets the peer know. Destroying an identifier withdraws its offer, or disconnects it once.
-    fn hang_up(&mut self, number: u32, offered: bool) {
-        let Some(link) = self.links.get_mut(&number) else {
+    fn hang_up(&mut self, qp_num: u32, offered: bool) {
+        let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
-        let Some((token, id)) = link.connection.take() else {
+        let Some((token, id)) = state.connection.take() else {
             return;
         };
         let unanswered = self.roles.remove(&token).is_some();
         if self.device.iwarp {
             // Neither can be destroyed until the peer answers the offer, or it times out.
             if offered {
-                let held = (id, link.pair.clone());
+                let held = (id, state.handle.clone());
                 let _ = spawn_without_signals("dapl-abandon", move || drop(held));
             }
-        } else if !offered && link.phase.carries_data() {
+        } else if !offered && state.stage.carries_data() {
             let _ = id.disconnect();
             if unanswered && !self.gone {
                 self.roles.insert(token, Role::Farewell { _id: id });
@@ -171,29 +177,29 @@ impl Verbs {
     }
 
     /// Waits until a halted queue pair has reported all its work. Returns whether it has.
-    fn await_flush(&mut self, queue: &Queue, has_requests: bool) -> bool {
+    fn await_flush(&mut self, qp: &Qp, has_requests: bool) -> bool {
         if self.device.is_soft_iwarp() {
             return true;
         }
-        let (number, shares) = (queue.number, !queue.pair.srq.is_null());
+        let (qp_num, shares) = (qp.qp_num, !qp.handle.srq.is_null());
         let mut markers = Vec::new();
-        if has_requests && !self.links[&number].requests_finished {
-            if queue
-                .post_nothing(Marker::RequestsFlushed.posting())
+        if has_requests && !self.qps[&qp_num].requests_finished {
+            if qp
+                .post_nothing(InternalWr::RequestsFlushed.header())
                 .is_err()
             {
                 return false;
             }
-            markers.push(Marker::RequestsFlushed.tag().0);
+            markers.push(InternalWr::RequestsFlushed.wr_id().0);
         }
         if !shares
-            && queue
-                .try_receive(Marker::ReceivesFlushed.tag(), &[])
+            && qp
+                .try_receive(InternalWr::ReceivesFlushed.wr_id(), &[])
                 .is_ok()
         {
-            markers.push(Marker::ReceivesFlushed.tag().0);
+            markers.push(InternalWr::ReceivesFlushed.wr_id().0);
             // Soft-RoCE notices a posted receive only when the state is set again.
-            let _ = queue.pair.halt();
+            let _ = qp.handle.set_error_state();
         }
         let patience = match self.device.iwarp {
             true => IWARP_FLUSH_PATIENCE,
@@ -204,17 +210,17 @@ impl Verbs {
             if shares {
                 self.serve_device();
             }
-            let link = &self.links[&number];
-            let (dispatchers, released) = (link.dispatchers, !shares || link.released_shared);
-            dispatchers.into_iter().for_each(|key| self.drain(key));
-            for entry in self.polled.waiting() {
-                markers.retain(|&marker| (entry.qp_num, entry.wr_id) != (number, marker));
+            let state = &self.qps[&qp_num];
+            let (cq_sets, released) = (state.cq_sets, !shares || state.last_wqe_reached);
+            cq_sets.into_iter().for_each(|key| self.drain(key));
+            for wc in self.wcs.waiting() {
+                markers.retain(|&marker| (wc.qp_num, wc.wr_id) != (qp_num, marker));
             }
-            let failed = dispatchers.iter().any(|&key| self.dispatchers[key].failed);
+            let failed = cq_sets.iter().any(|&key| self.cq_sets[key].failed);
             match start.elapsed() {
                 _ if markers.is_empty() && released => return true,
                 waited if waited > patience || failed => {
-                    log::debug!(target: "util", "QP {number} did not confirm its flush");
+                    log::debug!(target: "util", "QP {qp_num} did not confirm its flush");
                     return markers.is_empty();
                 }
                 waited if waited < FLUSH_YIELDS => std::thread::yield_now(),

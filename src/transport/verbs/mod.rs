@@ -21,28 +21,28 @@ mod tuning;
 
 use super::*;
 use crate::host;
-use cm::rdma::id::{Channel, Id, Token};
+use cm::rdma::id::{EventChannel, Id, IdToken};
 use cm::rdma::passive::{Incoming, Listener};
-use cq::{Completions, Dispatcher};
+use cq::{CqSet, CqSetRef};
 use device::{Device, opening_failed};
-use mr::{Region, Zone};
-use mw::Window;
-use owned::Handle;
-use poll::Harvest;
-use qp::Queue;
-use qp_state::{Link, Role};
+use mr::{Mr, Pd};
+use mw::Mw;
+use owned::Shared;
+use poll::WcBuffer;
+use qp::Qp;
+use qp_state::{QpState, Role};
 use slab::Slab;
-use srq::SharedQueue;
+use srq::Srq;
 use std::collections::{BTreeMap, VecDeque};
 use tuning::Tuning;
 
 // The control descriptors.
 const CONNECTIONS: u64 = 0;
-const INCIDENTS: u64 = 1;
+const ASYNC_EVENTS: u64 = 1;
 const DIALLED: u64 = 2;
 
 pub struct Verbs {
-    polled: Harvest,
+    wcs: WcBuffer,
     /// All ones, or 0 while no message may go inline.
     inline_mask: u32,
     /// What makes a poll more than one call: each completion queue beyond a dispatcher's first,
@@ -50,15 +50,15 @@ pub struct Verbs {
     complications: usize,
     notices: VecDeque<Notice<Incoming>>,
 
-    roles: BTreeMap<Token, Role>,
-    last_token: Token,
+    roles: BTreeMap<IdToken, Role>,
+    last_token: IdToken,
     /// By queue pair number.
-    links: BTreeMap<u32, Link>,
+    qps: BTreeMap<u32, QpState>,
     /// The owners of shared queues, by address.
-    shared_queues: BTreeMap<usize, usize>,
-    dispatchers: Slab<Dispatcher>,
+    srqs: BTreeMap<usize, usize>,
+    cq_sets: Slab<CqSet>,
     /// Verbs wants a completion queue for both sides of every pair.
-    unused_sides: Option<Completions>,
+    unused_sides: Option<CqSetRef>,
     /// The dispatchers that rest, and until when.
     resting: Vec<usize>,
     rest_ends: Option<Instant>,
@@ -66,18 +66,18 @@ pub struct Verbs {
     dialler: Option<cm::rdma::active::Dialler>,
     posts_through_kernel: bool,
 
-    announcements: Handle<rdma_sys::ibv_comp_channel>,
+    comp_channel: Shared<rdma_sys::ibv_comp_channel>,
     device: Device,
     /// The device has failed, or has been removed.
     gone: bool,
     /// Bound to the adapter's address: it finds the device, and hears of its removal.
     anchor: Id,
-    channel: Channel,
+    channel: EventChannel,
     tuning: Tuning,
     reactor: Arc<Reactor>,
 }
 
-fn anchor(channel: &Channel, address: SocketAddr) -> Result<Id> {
+fn anchor(channel: &EventChannel, address: SocketAddr) -> Result<Id> {
     let bound = channel
         .create_id(0)
         .and_then(|id| id.bind(address).map(|()| id));
@@ -88,14 +88,14 @@ impl Transport for Verbs {
     const INDEX: u32 = 0;
     const POSTS_MAKE_PROGRESS: bool = false;
     const SPIN: Duration = Duration::from_micros(10);
-    const REGISTRATION: Option<RegistrationOf<Region>> = Some(Region::registration);
+    const REGISTRATION: Option<RegistrationOf<Mr>> = Some(Mr::registration);
 
-    type Zone = Zone;
-    type Region = Region;
-    type Window = Window;
-    type Completions = Completions;
-    type SharedQueue = SharedQueue;
-    type Queue = Queue;
+    type Pd = Pd;
+    type Mr = Mr;
+    type Mw = Mw;
+    type Cq = CqSetRef;
+    type Srq = Srq;
+    type Qp = Qp;
     type Listener = Listener;
     type Incoming = Incoming;
 
@@ -103,36 +103,36 @@ impl Transport for Verbs {
         let place = host::verbs_port(adapter.device.as_deref(), adapter.port)?;
         let tuning = Tuning::from_environment();
         device::make_fork_safe();
-        let channel = Channel::new().map_err(|error| opening_failed("open rdma_cm", error))?;
+        let channel = EventChannel::new().map_err(|error| opening_failed("open rdma_cm", error))?;
         let anchor = anchor(&channel, place.address)?;
         let device = Device::open(&anchor, place)?;
-        let watch = || {
-            let announcements = poll::open_channel(&device.context)?;
+        let notify = || {
+            let comp_channel = poll::open_channel(&device.context)?;
             let control = reactor.control();
             control.add(channel.descriptor(), CONNECTIONS, Readiness::IN)?;
-            control.add(device.context.descriptor(), INCIDENTS, Readiness::IN)?;
-            reactor.set_data(announcements.descriptor())?;
-            Ok(announcements)
+            control.add(device.context.descriptor(), ASYNC_EVENTS, Readiness::IN)?;
+            reactor.set_data(comp_channel.descriptor())?;
+            Ok(comp_channel)
         };
-        let announcements = watch().map_err(|error| opening_failed("watch the device", error))?;
+        let comp_channel = notify().map_err(|error| opening_failed("watch the device", error))?;
         let description = device.describe(&tuning);
         let verbs = Self {
-            polled: Harvest::new(),
+            wcs: WcBuffer::new(),
             inline_mask: u32::MAX,
             complications: device.iwarp.into(),
             notices: VecDeque::new(),
             roles: BTreeMap::new(),
             last_token: 0,
-            links: BTreeMap::new(),
-            shared_queues: BTreeMap::new(),
-            dispatchers: Slab::new(),
+            qps: BTreeMap::new(),
+            srqs: BTreeMap::new(),
+            cq_sets: Slab::new(),
             unused_sides: None,
             resting: Vec::new(),
             rest_ends: None,
             zero_based_regions: 0,
             dialler: None,
             posts_through_kernel: device.posts_through_kernel(),
-            announcements,
+            comp_channel,
             device,
             gone: false,
             anchor,
@@ -143,123 +143,113 @@ impl Transport for Verbs {
         Ok((verbs, description))
     }
 
-    fn create_zone(&mut self) -> Result<Zone> {
-        self.allocate_zone()
+    fn alloc_pd(&mut self) -> Result<Pd> {
+        self.allocate_pd()
     }
 
-    fn destroy_zone(&mut self, _zone: Zone) {}
+    fn dealloc_pd(&mut self, _zone: Pd) {}
 
-    fn register(&mut self, zone: &Zone, extent: Extent) -> Result<(Region, u32, u32)> {
-        self.pin(zone, extent)
+    fn reg_mr(&mut self, pd: &Pd, extent: Extent) -> Result<(Mr, u32, u32)> {
+        self.pin(pd, extent)
     }
 
-    fn deregister(&mut self, region: Region) {
-        self.unpin(region);
+    fn dereg_mr(&mut self, mr: Mr) {
+        self.unpin(mr);
     }
 
-    fn create_window(&mut self, zone: &Zone, for_endpoint: bool) -> Result<Window> {
-        self.allocate_window(zone, for_endpoint)
+    fn alloc_mw(&mut self, pd: &Pd, for_endpoint: bool) -> Result<Mw> {
+        self.allocate_window(pd, for_endpoint)
     }
 
-    fn bind_window(
+    fn bind_mw(
         &mut self,
-        queue: &mut Queue,
-        window: &mut Window,
-        target: Option<(&Region, Extent)>,
-        posting: Posting,
+        qp: &mut Qp,
+        mw: &mut Mw,
+        target: Option<(&Mr, Extent)>,
+        header: WrHeader,
     ) -> Result<u32> {
-        self.post_bind(queue, window, target, posting)
+        self.post_bind(qp, mw, target, header)
     }
 
-    fn forget_binding(&mut self, window: &mut Window) {
-        window.revoke();
+    fn invalidate_mw(&mut self, mw: &mut Mw) {
+        mw.revoke();
     }
 
-    fn destroy_window(&mut self, _window: Window) {}
+    fn dealloc_mw(&mut self, _window: Mw) {}
 
-    fn create_completions(&mut self, owner: usize, depth: u32) -> Result<Completions> {
-        self.create_dispatcher(Some(owner), depth)
+    fn create_cq(&mut self, context: usize, depth: u32) -> Result<CqSetRef> {
+        self.create_cq_set(Some(context), depth)
     }
 
-    fn destroy_completions(&mut self, completions: Completions) {
-        self.destroy_dispatcher(completions);
+    fn destroy_cq(&mut self, set: CqSetRef) {
+        self.destroy_cq_set(set);
     }
 
-    fn create_shared_queue(
-        &mut self,
-        owner: usize,
-        zone: &Zone,
-        depth: Depth,
-    ) -> Result<SharedQueue> {
-        self.create_shared(owner, zone, depth)
+    fn create_srq(&mut self, context: usize, pd: &Pd, depth: Depth) -> Result<Srq> {
+        self.create_shared(context, pd, depth)
     }
 
-    fn grow_shared_queue(&mut self, shared: &mut SharedQueue, posts: u32) -> Result<()> {
-        self.grow_shared(shared, posts)
+    fn grow_srq(&mut self, srq: &mut Srq, posts: u32) -> Result<()> {
+        self.grow_shared(srq, posts)
     }
 
-    fn arm_low_watermark(&mut self, shared: &mut SharedQueue, mark: u32) -> Result<()> {
-        shared.arm(mark)
+    fn arm_srq(&mut self, srq: &mut Srq, mark: u32) -> Result<()> {
+        srq.arm(mark)
     }
 
     #[inline(always)]
-    fn post_shared_receive(
+    fn post_srq_recv(
         &mut self,
-        shared: &mut SharedQueue,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal> {
+        srq: &mut Srq,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
         self.device
-            .with_scatter_list(segments, move |list| shared.receive(tag, list))
+            .with_scatter_list(segments, move |list| srq.receive(wr_id, list))
     }
 
-    fn destroy_shared_queue(&mut self, shared: SharedQueue) {
-        self.destroy_shared(shared);
+    fn destroy_srq(&mut self, srq: Srq) {
+        self.destroy_shared(srq);
     }
 
-    fn create_queue(&mut self, plan: QueuePlan<'_, Self>) -> Result<(Queue, u32)> {
-        let queue = self.create_pair(&plan)?;
-        let depth = queue.depth;
-        Ok((queue, depth))
+    fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(Qp, u32)> {
+        let qp = self.create_rc_qp(&attr)?;
+        let depth = qp.depth;
+        Ok((qp, depth))
     }
 
-    fn source(&self, queue: &Queue) -> u32 {
-        queue.number
+    fn qp_num(&self, qp: &Qp) -> u32 {
+        qp.qp_num
     }
 
     #[inline(always)]
-    fn post_request(&mut self, queue: &mut Queue, request: Request<'_>) -> Result<Posted, Refusal> {
+    fn post_send(&mut self, qp: &mut Qp, request: SendWr<'_>) -> Result<Posted, PostError> {
         match self.device.iwarp {
-            true => self.post_on_iwarp(queue, &{ request })?,
-            false => queue.post(request, self.inline_limit(queue))?,
+            true => self.post_on_iwarp(qp, &{ request })?,
+            false => qp.post(request, self.inline_limit(qp))?,
         }
         Ok(Posted::Queued)
     }
 
     #[inline(always)]
-    fn post_receive(
-        &mut self,
-        queue: &mut Queue,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal> {
+    fn post_recv(&mut self, qp: &mut Qp, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
         self.device.with_scatter_list(
             segments,
             #[inline(always)]
-            move |list| queue.receive(tag, list),
+            move |list| qp.receive(wr_id, list),
         )
     }
 
-    fn stop(&mut self, queue: &mut Queue, last_request: Option<LastRequest>) {
-        self.stop_link(queue, last_request);
+    fn stop(&mut self, qp: &mut Qp, last_wr: Option<LastWr>) {
+        self.stop_link(qp, last_wr);
     }
 
-    fn destroy_queue(&mut self, queue: Queue) {
-        self.destroy_pair(queue);
+    fn destroy_qp(&mut self, qp: Qp) {
+        self.destroy_rc_qp(qp);
     }
 
-    fn listen(&mut self, owner: usize, port: u16) -> Result<(Listener, u16)> {
-        self.start_listening(owner, port)
+    fn listen(&mut self, context: usize, port: u16) -> Result<(Listener, u16)> {
+        self.start_listening(context, port)
     }
 
     fn stop_listening(&mut self, listener: Listener) {
@@ -268,46 +258,46 @@ impl Transport for Verbs {
 
     fn connect(
         &mut self,
-        queue: &mut Queue,
+        qp: &mut Qp,
         peer: SocketAddr,
         private_data: &[u8],
         reads: ReadDepths,
     ) -> Result<()> {
-        self.dial(queue, peer, private_data, reads)
+        self.attempt(qp, peer, private_data, reads)
     }
 
-    fn accept(&mut self, queue: &mut Queue, incoming: Incoming, private_data: &[u8]) {
-        self.accept_request(queue, incoming, private_data);
+    fn accept(&mut self, qp: &mut Qp, incoming: Incoming, private_data: &[u8]) {
+        self.accept_request(qp, incoming, private_data);
     }
 
     fn reject(&mut self, incoming: Incoming, private_data: Option<&[u8]>) {
         self.reject_request(incoming, private_data);
     }
 
-    fn finish(&mut self, queue: &mut Queue, last_request: Option<LastRequest>) {
-        self.finish_link(queue, last_request);
+    fn finish(&mut self, qp: &mut Qp, last_wr: Option<LastWr>) {
+        self.finish_link(qp, last_wr);
     }
 
     #[inline(always)]
-    fn poll(&mut self, completions: &Completions) -> Polled {
-        self.poll_batch(completions)
+    fn poll_cq(&mut self, set: &CqSetRef) -> Polled {
+        self.poll_batch(set)
     }
 
-    fn watch(&mut self, completions: Completions, watch: Watch) {
-        self.set_watch(completions, watch);
+    fn req_notify(&mut self, set: CqSetRef, notify: Notify) {
+        self.set_notify(set, notify);
     }
 
     /// The device makes progress by itself.
     fn stop_polling(&mut self) {}
 
     fn serve_data(&mut self) {
-        self.serve_announcements();
+        self.serve_comp_channel();
     }
 
     fn serve_control(&mut self, token: u64, _readiness: Readiness) {
         match token {
             CONNECTIONS => self.serve_connections(),
-            INCIDENTS => self.serve_device(),
+            ASYNC_EVENTS => self.serve_device(),
             _ => self.serve_dialler(),
         }
     }
@@ -318,12 +308,12 @@ impl Transport for Verbs {
     }
 
     #[inline(always)]
-    fn next_completion(&mut self) -> Option<Completion> {
+    fn next_wc(&mut self) -> Option<Wc> {
         self.take_completion()
     }
 
     #[inline(always)]
-    fn sole_completion(&self) -> Option<Completion> {
+    fn sole_completion(&self) -> Option<Wc> {
         self.peek_sole_completion()
     }
 

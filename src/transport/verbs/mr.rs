@@ -2,17 +2,17 @@
 
 use super::{
     Verbs,
-    owned::{Handle, Owned},
-    qp::Queue,
+    owned::{Owned, Shared},
+    qp::Qp,
 };
 use crate::{
     abi::*,
     error::{Error, Result},
     host,
     sys::{Mapping, NoCancel},
-    transport::{Extent, Registration, Remote, Rights, Segment},
+    transport::{Access, Extent, Registration, Remote, Sge},
 };
-use ibv_access_flags as Access;
+use ibv_access_flags as Flags;
 use rdma_sys::*;
 use std::{
     ffi::c_int,
@@ -21,25 +21,25 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-pub struct Zone {
-    pub(super) domain: Handle<ibv_pd>,
+pub struct Pd {
+    pub(super) handle: Shared<ibv_pd>,
     pub(super) scratch: Option<Scratch>,
 }
 
 /// A byte for receipts to read, and to read into. Soft-iWARP mishandles an empty read.
 #[derive(Clone)]
-pub struct Scratch(Handle<ibv_mr>);
+pub struct Scratch(Shared<ibv_mr>);
 
 impl Scratch {
-    fn new(domain: &Handle<ibv_pd>) -> io::Result<Self> {
+    fn new(handle: &Shared<ibv_pd>) -> io::Result<Self> {
         let page = Arc::new(Mapping::private(1)?);
-        let access = Access::IBV_ACCESS_LOCAL_WRITE.0 | Access::IBV_ACCESS_REMOTE_READ.0;
+        let flags = Flags::IBV_ACCESS_LOCAL_WRITE.0 | Flags::IBV_ACCESS_REMOTE_READ.0;
         // SAFETY: the region is new, and needs only its domain and its page.
-        let region = unsafe {
-            let region = ibv_reg_mr(domain.raw(), page.start().cast(), 1, access as c_int);
-            Owned::adopt(region, ibv_dereg_mr, vec![domain.clone(), page])
+        let mr = unsafe {
+            let mr = ibv_reg_mr(handle.raw(), page.start().cast(), 1, flags as c_int);
+            Owned::adopt(mr, ibv_dereg_mr, vec![handle.clone(), page])
         };
-        Ok(Self(Arc::new(region?)))
+        Ok(Self(Arc::new(mr?)))
     }
 
     pub fn for_peer(&self) -> Remote {
@@ -49,8 +49,8 @@ impl Scratch {
         }
     }
 
-    pub fn sink(&self) -> Segment {
-        Segment {
+    pub fn sink(&self) -> Sge {
+        Sge {
             address: self.0.addr.addr() as u64,
             length: 1,
             key: self.0.lkey,
@@ -58,12 +58,12 @@ impl Scratch {
     }
 }
 
-pub struct Region {
+pub struct Mr {
     pub(super) memory: Arc<Pinned>,
     zero_based: bool,
 }
 
-impl Region {
+impl Mr {
     pub fn registration(&self) -> Arc<dyn Registration> {
         self.memory.clone()
     }
@@ -85,15 +85,15 @@ impl Pinned {
 
 impl Registration for Pinned {
     fn end(&self) -> Result<()> {
-        let (_no_cancel, region) = (NoCancel::begin(), self.lock().take());
-        let Some(Err((region, error))) = region.map(Owned::destroy) else {
+        let (_no_cancel, mr) = (NoCancel::begin(), self.lock().take());
+        let Some(Err((mr, error))) = mr.map(Owned::destroy) else {
             return Ok(());
         };
         match error.raw_os_error() {
             // The device has gone, and its registrations with it.
             Some(libc::EIO | libc::ENODEV) => Ok(()),
             errno => {
-                *self.lock() = Some(region);
+                *self.lock() = Some(mr);
                 Err(match errno {
                     Some(libc::EBUSY | libc::EINVAL) => Error::bad_state(
                         DAT_INVALID_STATE_LMR_IN_USE,
@@ -108,42 +108,42 @@ impl Registration for Pinned {
     }
 }
 
-pub fn remote_access(rights: Rights, atomics: bool) -> u32 {
+pub fn remote_access(access: Access, atomics: bool) -> u32 {
     let wanted = [
-        (Rights::REMOTE_READ, Access::IBV_ACCESS_REMOTE_READ, true),
-        (Rights::REMOTE_WRITE, Access::IBV_ACCESS_REMOTE_WRITE, true),
+        (Access::REMOTE_READ, Flags::IBV_ACCESS_REMOTE_READ, true),
+        (Access::REMOTE_WRITE, Flags::IBV_ACCESS_REMOTE_WRITE, true),
         (
-            Rights::REMOTE_ATOMIC,
-            Access::IBV_ACCESS_REMOTE_ATOMIC,
+            Access::REMOTE_ATOMIC,
+            Flags::IBV_ACCESS_REMOTE_ATOMIC,
             atomics,
         ),
     ];
     let granted = wanted
         .into_iter()
-        .filter(|&(right, _, possible)| possible && rights.allow(right));
-    granted.fold(0, |access, (_, flag, _)| access | flag.0)
+        .filter(|&(right, _, possible)| possible && access.allow(right));
+    granted.fold(0, |flags, (_, flag, _)| flags | flag.0)
 }
 
 impl Verbs {
-    pub(super) fn allocate_zone(&self) -> Result<Zone> {
+    pub(super) fn allocate_pd(&self) -> Result<Pd> {
         let context = &self.device.context;
         // SAFETY: the domain is new, and needs only its context.
-        let zone = unsafe {
-            let zone = ibv_alloc_pd(context.raw());
-            Owned::adopt(zone, ibv_dealloc_pd, vec![context.clone()])
+        let pd = unsafe {
+            let pd = ibv_alloc_pd(context.raw());
+            Owned::adopt(pd, ibv_dealloc_pd, vec![context.clone()])
         };
         let resource = DAT_RESOURCE_PROTECTION_DOMAIN;
         let refused = |error| self.device.refused("a protection domain", resource, error);
-        let domain = Arc::new(zone.map_err(refused)?);
+        let handle = Arc::new(pd.map_err(refused)?);
         // Without locked memory for it, no region can be written either.
-        let scratch = (self.device.is_soft_iwarp()).then(|| Scratch::new(&domain).ok());
-        Ok(Zone {
-            domain,
+        let scratch = (self.device.is_soft_iwarp()).then(|| Scratch::new(&handle).ok());
+        Ok(Pd {
+            handle,
             scratch: scratch.flatten(),
         })
     }
 
-    pub(super) fn pin(&mut self, zone: &Zone, extent: Extent) -> Result<(Region, u32, u32)> {
+    pub(super) fn pin(&mut self, pd: &Pd, extent: Extent) -> Result<(Mr, u32, u32)> {
         let _no_cancel = NoCancel::begin();
         let page = rustix::param::page_size() as u64;
         if extent.zero_based && !extent.address.is_multiple_of(page) {
@@ -152,19 +152,19 @@ impl Verbs {
             ));
         }
         let written = [
-            Rights::LOCAL_WRITE,
-            Rights::REMOTE_WRITE,
-            Rights::REMOTE_ATOMIC,
+            Access::LOCAL_WRITE,
+            Access::REMOTE_WRITE,
+            Access::REMOTE_ATOMIC,
         ];
-        let written = written.into_iter().any(|right| extent.rights.allow(right));
-        let access = remote_access(extent.rights, self.device.has_atomics())
-            | (Access::IBV_ACCESS_LOCAL_WRITE.0 * u32::from(written));
-        let bindable = Access::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_windows());
-        let memory = register(zone, extent, access | bindable).or_else(|error| {
+        let written = written.into_iter().any(|right| extent.access.allow(right));
+        let flags = remote_access(extent.access, self.device.has_atomics())
+            | (Flags::IBV_ACCESS_LOCAL_WRITE.0 * u32::from(written));
+        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_windows());
+        let memory = register(pd, extent, flags | bindable).or_else(|error| {
             // The kernel pins for writing whatever a window may be bound to.
             let read_only = !written && error.raw_os_error() == Some(libc::EFAULT);
             if read_only {
-                register(zone, extent, access)
+                register(pd, extent, flags)
             } else {
                 Err(error)
             }
@@ -175,11 +175,11 @@ impl Verbs {
         self.zero_based_regions += usize::from(extent.zero_based);
         self.choose_inline_mask();
         let zero_based = extent.zero_based;
-        Ok((Region { memory, zero_based }, local_key, remote_key))
+        Ok((Mr { memory, zero_based }, local_key, remote_key))
     }
 
-    pub(super) fn unpin(&mut self, region: Region) {
-        self.zero_based_regions -= usize::from(region.zero_based);
+    pub(super) fn unpin(&mut self, mr: Mr) {
+        self.zero_based_regions -= usize::from(mr.zero_based);
         self.choose_inline_mask();
     }
 
@@ -190,8 +190,8 @@ impl Verbs {
 
     /// The longest message that goes inline.
     #[inline(always)]
-    pub(super) fn inline_limit(&self, queue: &Queue) -> u32 {
-        queue.inline_bytes & self.inline_mask
+    pub(super) fn inline_limit(&self, qp: &Qp) -> u32 {
+        qp.inline_bytes & self.inline_mask
     }
 
     #[cold]
@@ -218,14 +218,14 @@ impl Verbs {
     }
 }
 
-fn register(zone: &Zone, extent: Extent, access: u32) -> io::Result<Owned<ibv_mr>> {
-    let (start, length, access) = (extent.address as _, extent.length as usize, access as c_int);
+fn register(pd: &Pd, extent: Extent, flags: u32) -> io::Result<Owned<ibv_mr>> {
+    let (start, length, flags) = (extent.address as _, extent.length as usize, flags as c_int);
     // SAFETY: the kernel checks the range. The region is new, and needs only its domain.
     unsafe {
-        let region = match extent.zero_based {
-            true => ibv_reg_mr_iova(zone.domain.raw(), start, length, 0, access),
-            false => ibv_reg_mr(zone.domain.raw(), start, length, access),
+        let mr = match extent.zero_based {
+            true => ibv_reg_mr_iova(pd.handle.raw(), start, length, 0, flags),
+            false => ibv_reg_mr(pd.handle.raw(), start, length, flags),
         };
-        Owned::adopt(region, ibv_dereg_mr, vec![zone.domain.clone()])
+        Owned::adopt(mr, ibv_dereg_mr, vec![pd.handle.clone()])
     }
 }

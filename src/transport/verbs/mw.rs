@@ -2,17 +2,17 @@
 
 use super::{
     Verbs,
-    mr::{Pinned, Region, Zone, remote_access},
-    owned::{Handle, Owned, blank, check},
-    post::{Marker, send_flags},
-    qp::Queue,
+    mr::{Mr, Pd, Pinned, remote_access},
+    owned::{Owned, Shared, blank, check},
+    post::{InternalWr, send_flags},
+    qp::Qp,
 };
 use crate::{
     abi::*,
     error::{Error, Result},
-    transport::{Extent, Posting},
+    transport::{Extent, WrHeader},
 };
-use ibv_access_flags as Access;
+use ibv_access_flags as Flags;
 use rdma_sys::*;
 use std::{
     ffi::c_int,
@@ -21,126 +21,126 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub struct Window {
-    zone: Handle<ibv_pd>,
+pub struct Mw {
+    pd: Shared<ibv_pd>,
     for_endpoint: bool,
     /// Destroyed to revoke its key at once, and made again by the next bind.
-    window: Option<Owned<ibv_mw>>,
+    handle: Option<Owned<ibv_mw>>,
     /// What it is bound to, once the binds posted so far have run.
-    region: Option<Weak<Pinned>>,
+    mr: Option<Weak<Pinned>>,
     /// A device may refuse to destroy a queue pair before a window of type 2 that is bound on it.
-    pair: Option<Handle<ibv_qp>>,
+    qp: Option<Shared<ibv_qp>>,
     key: u32,
 }
 
-unsafe extern "C" fn destroy_window(window: *mut ibv_mw) -> c_int {
+unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: `Owned` passes the window that it owns.
-    unsafe { ibv_dealloc_mw(window) }
+    unsafe { ibv_dealloc_mw(mw) }
 }
 
 impl Verbs {
-    pub(super) fn allocate_window(&self, zone: &Zone, for_endpoint: bool) -> Result<Window> {
-        let mut window = Window {
-            zone: zone.domain.clone(),
+    pub(super) fn allocate_window(&self, pd: &Pd, for_endpoint: bool) -> Result<Mw> {
+        let mut mw = Mw {
+            pd: pd.handle.clone(),
             for_endpoint,
-            window: None,
-            region: None,
-            pair: None,
+            handle: None,
+            mr: None,
+            qp: None,
             key: 0,
         };
-        self.realize(&mut window)?;
-        Ok(window)
+        self.realize(&mut mw)?;
+        Ok(mw)
     }
 
-    fn realize(&self, window: &mut Window) -> Result<*mut ibv_mw> {
-        if let Some(made) = &window.window {
+    fn realize(&self, mw: &mut Mw) -> Result<*mut ibv_mw> {
+        if let Some(made) = &mw.handle {
             return Ok(made.raw());
         }
-        let kind = match window.for_endpoint {
+        let kind = match mw.for_endpoint {
             true => ibv_mw_type::IBV_MW_TYPE_2,
             false => ibv_mw_type::IBV_MW_TYPE_1,
         };
         // SAFETY: the window is new, and needs only its domain.
         let made = unsafe {
-            let made = ibv_alloc_mw(window.zone.raw(), kind).unwrap_or(null_mut());
-            Owned::adopt(made, destroy_window, vec![window.zone.clone()])
+            let made = ibv_alloc_mw(mw.pd.raw(), kind).unwrap_or(null_mut());
+            Owned::adopt(made, dealloc_mw, vec![mw.pd.clone()])
         };
         let resource = DAT_RESOURCE_MEMORY_REGION;
         let made = made.map_err(|error| self.device.refused("a memory window", resource, error))?;
-        window.key = made.rkey;
-        Ok(window.window.insert(made).raw())
+        mw.key = made.rkey;
+        Ok(mw.handle.insert(made).raw())
     }
 
     pub(super) fn post_bind(
         &self,
-        queue: &Queue,
-        window: &mut Window,
-        target: Option<(&Region, Extent)>,
-        posting: Posting,
+        qp: &Qp,
+        mw: &mut Mw,
+        target: Option<(&Mr, Extent)>,
+        header: WrHeader,
     ) -> Result<u32> {
         let zero_based = target.is_some_and(|(_, extent)| extent.zero_based);
-        if zero_based && !window.for_endpoint {
+        if zero_based && !mw.for_endpoint {
             return Err(Error::unsupported(
                 "verbs has zero-based windows only for one endpoint; use dat_rmr_create_for_ep",
             ));
         }
         // Only the queue pair that bound it could invalidate it.
-        if (window.pair.as_ref()).is_some_and(|pair| !Arc::ptr_eq(pair, &queue.pair)) {
-            window.revoke();
+        if (mw.qp.as_ref()).is_some_and(|handle| !Arc::ptr_eq(handle, &qp.handle)) {
+            mw.revoke();
         }
-        let raw = self.realize(window)?;
-        let bind = target.map(|(region, extent)| ibv_mw_bind_info {
-            mr: region.memory.raw(),
+        let raw = self.realize(mw)?;
+        let bind = target.map(|(mr, extent)| ibv_mw_bind_info {
+            mr: mr.memory.raw(),
             addr: extent.address,
             length: extent.length,
-            mw_access_flags: remote_access(extent.rights, self.device.has_atomics())
-                | (Access::IBV_ACCESS_ZERO_BASED.0 * u32::from(zero_based)),
+            mw_access_flags: remote_access(extent.access, self.device.has_atomics())
+                | (Flags::IBV_ACCESS_ZERO_BASED.0 * u32::from(zero_based)),
         });
-        let posted = match (bind, window.region.as_ref().and_then(Weak::upgrade)) {
+        let posted = match (bind, mw.mr.as_ref().and_then(Weak::upgrade)) {
             (None, None) => {
-                window.revoke();
-                queue.post_nothing(posting)
+                mw.revoke();
+                qp.post_nothing(header)
             }
-            _ if window.for_endpoint => window.rebind_for_endpoint(queue, raw, bind, posting),
-            (Some(bind), _) => window.rebind_for_zone(queue, raw, bind, posting),
+            _ if mw.for_endpoint => mw.rebind_for_endpoint(qp, raw, bind, header),
+            (Some(bind), _) => mw.rebind_for_pd(qp, raw, bind, header),
             // A length of 0 unbinds, but some drivers read the region all the same.
-            (None, Some(region)) => {
+            (None, Some(mr)) => {
                 let nothing = ibv_mw_bind_info {
-                    mr: region.raw(),
+                    mr: mr.raw(),
                     addr: 0,
                     length: 0,
                     mw_access_flags: 0,
                 };
-                window.rebind_for_zone(queue, raw, nothing, posting)
+                mw.rebind_for_pd(qp, raw, nothing, header)
             }
         };
         posted.map_err(|error| Error::system("post the bind of a memory window", error))?;
-        window.region = target.map(|(region, _)| Arc::downgrade(&region.memory));
-        Ok(target.map_or(0, |_| window.key))
+        mw.mr = target.map(|(mr, _)| Arc::downgrade(&mr.memory));
+        Ok(target.map_or(0, |_| mw.key))
     }
 }
 
-impl Window {
+impl Mw {
     pub(super) fn revoke(&mut self) {
-        (self.window, self.region, self.pair) = (None, None, None);
+        (self.handle, self.mr, self.qp) = (None, None, None);
     }
 
-    fn rebind_for_zone(
+    fn rebind_for_pd(
         &mut self,
-        queue: &Queue,
-        window: *mut ibv_mw,
+        qp: &Qp,
+        mw: *mut ibv_mw,
         bind_info: ibv_mw_bind_info,
-        posting: Posting,
+        header: WrHeader,
     ) -> io::Result<()> {
         let mut bind = ibv_mw_bind {
-            wr_id: posting.tag.0,
-            send_flags: send_flags(posting),
+            wr_id: header.wr_id.0,
+            send_flags: send_flags(header),
             bind_info,
         };
         // SAFETY: the pair, the window and the region are alive, and the driver binds windows.
         unsafe {
-            check(ibv_bind_mw(queue.pair.raw(), window, &mut bind))?;
-            self.key = (*window).rkey;
+            check(ibv_bind_mw(qp.handle.raw(), mw, &mut bind))?;
+            self.key = (*mw).rkey;
         }
         Ok(())
     }
@@ -148,23 +148,23 @@ impl Window {
     /// A window of type 2 must be invalidated before it is bound again.
     fn rebind_for_endpoint(
         &mut self,
-        queue: &Queue,
-        window: *mut ibv_mw,
+        qp: &Qp,
+        mw: *mut ibv_mw,
         bind: Option<ibv_mw_bind_info>,
-        posting: Posting,
+        header: WrHeader,
     ) -> io::Result<()> {
-        if self.region.is_some() {
-            let unreported = Posting {
-                tag: Marker::Invalidation.tag(),
+        if self.mr.is_some() {
+            let unreported = WrHeader {
+                wr_id: InternalWr::Invalidation.wr_id(),
                 signalled: false,
-                ..posting
+                ..header
             };
             // SAFETY: a work request is plain data.
             let mut request = unsafe { blank::<ibv_send_wr>() };
             request.opcode = ibv_wr_opcode::IBV_WR_LOCAL_INV;
             request.imm_data_invalidated_rkey_union.invalidated_rkey = self.key;
-            queue.post_prepared(request, bind.map_or(posting, |_| unreported))?;
-            self.region = None;
+            qp.post_prepared(request, bind.map_or(header, |_| unreported))?;
+            self.mr = None;
         }
         if let Some(bind_info) = bind {
             // The low byte of a key is the consumer's to choose.
@@ -173,14 +173,14 @@ impl Window {
             let mut request = unsafe { blank::<ibv_send_wr>() };
             request.opcode = ibv_wr_opcode::IBV_WR_BIND_MW;
             request.bind_mw_tso_union.bind_mw = bind_mw_t {
-                mw: window,
+                mw,
                 rkey,
                 bind_info,
             };
-            queue.post_prepared(request, posting)?;
-            (self.key, self.pair) = (rkey, Some(queue.pair.clone()));
+            qp.post_prepared(request, header)?;
+            (self.key, self.qp) = (rkey, Some(qp.handle.clone()));
             // SAFETY: the window is alive, and verbs leaves it to us to keep this field current.
-            unsafe { (*window).rkey = rkey };
+            unsafe { (*mw).rkey = rkey };
         }
         Ok(())
     }

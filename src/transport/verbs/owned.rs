@@ -12,7 +12,7 @@ use std::{
     sync::Arc,
 };
 
-pub type Handle<T> = Arc<Owned<T>>;
+pub type Shared<T> = Arc<Owned<T>>;
 pub type Parent = Arc<dyn Send + Sync>;
 type Release<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
@@ -122,15 +122,15 @@ pub unsafe fn blank<T>() -> T {
 }
 
 /// A copy of an owned object's address, for the fast path. Its holder sees to the lifetime.
-pub struct Shortcut<T>(pub *mut T);
+pub struct Borrowed<T>(pub *mut T);
 
 // SAFETY: as for `Owned`.
-unsafe impl<T> Send for Shortcut<T> {}
+unsafe impl<T> Send for Borrowed<T> {}
 
-impl<T> Clone for Shortcut<T> {
+impl<T> Clone for Borrowed<T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Shortcut<T> {}
+impl<T> Copy for Borrowed<T> {}

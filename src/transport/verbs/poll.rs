@@ -2,13 +2,13 @@
 
 use super::{
     Verbs,
-    cq::Completions,
-    owned::{Handle, Owned, check},
+    cq::CqSetRef,
+    owned::{Owned, Shared, check},
 };
 use crate::{
     abi::*,
     sys::NoCancel,
-    transport::{Arrival, Completion, Lane, Notice, Polled, Tag, Watch},
+    transport::{Notice, Notify, Polled, RecvOpcode, Wc, WqType, WrId},
 };
 use rdma_sys::{ibv_wc_status::*, *};
 use std::{
@@ -33,12 +33,12 @@ const WITH_INVALIDATE: u32 = ibv_wc_flags::IBV_WC_WITH_INV.0;
 const KERNEL_WITH_INVALIDATE: u32 = 1 << 2;
 
 /// Completions that have left the device. There is always room for a batch.
-pub struct Harvest {
+pub struct WcBuffer {
     pub entries: Vec<ibv_wc>,
     taken: usize,
 }
 
-impl Harvest {
+impl WcBuffer {
     pub fn new() -> Self {
         Self {
             entries: Vec::with_capacity(BATCH),
@@ -57,15 +57,15 @@ impl Harvest {
     }
 
     /// Reports that a request has succeeded, though the device did not say so.
-    pub fn push_success(&mut self, tag: Tag) {
+    pub fn push_success(&mut self, wr_id: WrId) {
         // SAFETY: a completion is plain data, and 0 is the status of success.
-        let mut entry = unsafe { super::owned::blank::<ibv_wc>() };
-        entry.wr_id = tag.0;
-        self.entries.push(entry);
+        let mut wc = unsafe { super::owned::blank::<ibv_wc>() };
+        wc.wr_id = wr_id.0;
+        self.entries.push(wc);
     }
 
-    /// Appends all that `queue` holds. The error is the driver's status.
-    fn drain(&mut self, queue: &Owned<ibv_cq>) -> Result<(), c_int> {
+    /// Appends all that `handle` holds. The error is the driver's status.
+    fn drain(&mut self, handle: &Owned<ibv_cq>) -> Result<(), c_int> {
         if self.waiting().is_empty() {
             self.clear();
         }
@@ -74,7 +74,7 @@ impl Harvest {
             let space = self.entries.spare_capacity_mut().as_mut_ptr().cast();
             // SAFETY: there is room for a batch, of which the driver fills as many as it says.
             unsafe {
-                let found = ibv_poll_cq(queue.raw(), BATCH as c_int, space);
+                let found = ibv_poll_cq(handle.raw(), BATCH as c_int, space);
                 let found = usize::try_from(found).map_err(|_| found)?;
                 self.entries.set_len(self.entries.len() + found);
                 if found < BATCH {
@@ -86,7 +86,7 @@ impl Harvest {
 }
 
 /// The channel on which all completion queues of an adapter announce their entries.
-pub fn open_channel(context: &Handle<ibv_context>) -> io::Result<Handle<ibv_comp_channel>> {
+pub fn open_channel(context: &Shared<ibv_context>) -> io::Result<Shared<ibv_comp_channel>> {
     // SAFETY: the channel is new, needs only its context, and holds its descriptor to the end.
     unsafe {
         let channel = ibv_create_comp_channel(context.raw());
@@ -98,14 +98,14 @@ pub fn open_channel(context: &Handle<ibv_context>) -> io::Result<Handle<ibv_comp
 
 impl Verbs {
     #[inline(always)]
-    pub(super) fn poll_batch(&mut self, completions: &Completions) -> Polled {
-        let entries = &mut self.polled.entries;
+    pub(super) fn poll_batch(&mut self, set: &CqSetRef) -> Polled {
+        let entries = &mut self.wcs.entries;
         if entries.len() | self.complications != 0 {
-            return self.poll_slowly(completions.key);
+            return self.poll_slowly(set.key);
         }
         let space = entries.as_mut_ptr();
         // SAFETY: the queue lives as long as its name, and there is room for a batch.
-        let found = unsafe { (completions.poll)(completions.first.0, BATCH as c_int, space) };
+        let found = unsafe { (set.poll)(set.first.0, BATCH as c_int, space) };
         // SAFETY: the driver has filled as many as it says.
         let mut keep = |count| unsafe { entries.set_len(count) };
         if found == 0 {
@@ -116,7 +116,7 @@ impl Verbs {
         }
         match usize::try_from(found) {
             Ok(count) => keep(count),
-            Err(_) => self.polling_failed(completions.key, "polling", found),
+            Err(_) => self.polling_failed(set.key, "polling", found),
         }
         Polled::Several
     }
@@ -125,30 +125,30 @@ impl Verbs {
     #[inline(never)]
     fn poll_slowly(&mut self, key: usize) -> Polled {
         self.drain(key);
-        match self.polled.waiting().is_empty() && self.notices.is_empty() {
+        match self.wcs.waiting().is_empty() && self.notices.is_empty() {
             true => Polled::Nothing,
             false => Polled::Several,
         }
     }
 
     pub(super) fn drain(&mut self, key: usize) {
-        let before = self.polled.waiting().len();
-        let mut parts = self.dispatchers[key].parts.iter();
-        if let Err(status) = parts.try_for_each(|part| self.polled.drain(&part.queue)) {
+        let before = self.wcs.waiting().len();
+        let mut cqs = self.cq_sets[key].cqs.iter();
+        if let Err(status) = cqs.try_for_each(|cq| self.wcs.drain(&cq.handle)) {
             self.polling_failed(key, "polling", status);
         }
         if self.device.is_soft_iwarp() {
-            self.restore_order(self.polled.taken + before);
+            self.restore_order(self.wcs.taken + before);
         }
         if self.device.iwarp {
-            self.await_receipts(self.polled.taken + before);
+            self.await_receipts(self.wcs.taken + before);
         }
         // The notification may be why we are here, or may find nothing when it comes.
-        if self.dispatchers[key].watch == Watch::Solicited {
-            let fresh = &mut self.polled.entries[self.polled.taken + before..];
+        if self.cq_sets[key].notify == Notify::Solicited {
+            let fresh = &mut self.wcs.entries[self.wcs.taken + before..];
             if let Some(last) = fresh
                 .iter_mut()
-                .rfind(|entry| Tag(entry.wr_id).lane() != Lane::Internal)
+                .rfind(|wc| WrId(wc.wr_id).wq_type() != WqType::Internal)
             {
                 last.wc_flags |= SOLICITED;
             }
@@ -159,7 +159,7 @@ impl Verbs {
     #[inline(never)]
     fn polling_failed(&mut self, key: usize, action: &str, status: c_int) {
         let _no_cancel = NoCancel::begin();
-        if !self.dispatchers[key].failed {
+        if !self.cq_sets[key].failed {
             let cause = format!(
                 "{action} a completion queue of {} (driver {}) failed with {status}; its kernel \
                  modules and user libraries probably come from different releases: run `dapl doctor`",
@@ -171,73 +171,69 @@ impl Verbs {
     }
 
     pub(super) fn completions_failed(&mut self, key: usize, overflow: bool, cause: String) {
-        let dispatcher = &mut self.dispatchers[key];
-        dispatcher.failed = true;
-        self.notices.extend(
-            dispatcher
-                .owner
-                .map(|dispatcher| Notice::CompletionsFailed {
-                    dispatcher,
-                    overflow,
-                    cause,
-                }),
-        );
+        let set = &mut self.cq_sets[key];
+        set.failed = true;
+        self.notices.extend(set.context.map(|evd| Notice::CqFailed {
+            evd,
+            overflow,
+            cause,
+        }));
     }
 
     #[inline(always)]
-    pub(super) fn take_completion(&mut self) -> Option<Completion> {
-        let Some(entry) = self.polled.entries.get(self.polled.taken) else {
-            self.polled.clear();
+    pub(super) fn take_completion(&mut self) -> Option<Wc> {
+        let Some(wc) = self.wcs.entries.get(self.wcs.taken) else {
+            self.wcs.clear();
             return None;
         };
-        if !is_plain(entry) || Tag(entry.wr_id).lane() == Lane::Internal {
+        if !is_plain(wc) || WrId(wc.wr_id).wq_type() == WqType::Internal {
             return self.take_unusual_completion();
         }
-        self.polled.taken += 1;
-        Some(plain(entry))
+        self.wcs.taken += 1;
+        Some(plain(wc))
     }
 
     #[inline(always)]
-    pub(super) fn peek_sole_completion(&self) -> Option<Completion> {
-        let only = self.polled.entries.first()?;
+    pub(super) fn peek_sole_completion(&self) -> Option<Wc> {
+        let only = self.wcs.entries.first()?;
         is_plain(only).then(|| plain(only))
     }
 
     #[inline(always)]
     pub(super) fn forget_sole_completion(&mut self) {
-        self.polled.entries.clear();
+        self.wcs.entries.clear();
     }
 
     #[cold]
     #[inline(never)]
-    fn take_unusual_completion(&mut self) -> Option<Completion> {
+    fn take_unusual_completion(&mut self) -> Option<Wc> {
         loop {
-            let entry = self.polled.entries.get(self.polled.taken)?;
-            self.polled.taken += 1;
-            let (mut completion, number, status) = (plain(entry), entry.qp_num, entry.status);
-            if completion.tag.lane() == Lane::Internal {
+            let entry = self.wcs.entries.get(self.wcs.taken)?;
+            self.wcs.taken += 1;
+            let (mut wc, qp_num, status) = (plain(entry), entry.qp_num, entry.status);
+            if wc.wr_id.wq_type() == WqType::Internal {
                 let _no_cancel = NoCancel::begin();
-                self.marker_completed(number, completion.tag, status);
+                self.marker_completed(qp_num, wc.wr_id, status);
                 continue;
             }
             // A failed completion has only its identifier, its status and its queue pair's number.
             if status == IBV_WC_SUCCESS {
-                completion.solicited = entry.wc_flags & SOLICITED != 0;
-                completion.arrival = arrival(entry, self.device.is_soft_roce());
+                wc.solicited = entry.wc_flags & SOLICITED != 0;
+                wc.opcode = opcode(entry, self.device.is_soft_roce());
             } else {
                 let _no_cancel = NoCancel::begin();
-                (completion.status, completion.length) = (failure(entry), 0);
-                self.work_failed(number);
+                (wc.status, wc.length) = (failure(entry), 0);
+                self.work_failed(qp_num);
             }
-            return Some(completion);
+            return Some(wc);
         }
     }
 
-    pub(super) fn set_watch(&mut self, completions: Completions, watch: Watch) {
-        self.dispatchers[completions.key].watch = watch;
-        if watch != Watch::Nothing {
-            self.arm(completions.key);
-            self.drain(completions.key);
+    pub(super) fn set_notify(&mut self, set: CqSetRef, notify: Notify) {
+        self.cq_sets[set.key].notify = notify;
+        if notify != Notify::Nothing {
+            self.arm(set.key);
+            self.drain(set.key);
         }
     }
 
@@ -246,8 +242,8 @@ impl Verbs {
         match self.rest_ends.take_if(|due| *due <= now) {
             Some(_) => {
                 for key in std::mem::take(&mut self.resting) {
-                    if let Some(dispatcher) = self.dispatchers.get_mut(key) {
-                        dispatcher.resting = false;
+                    if let Some(set) = self.cq_sets.get_mut(key) {
+                        set.resting = false;
                         self.arm(key);
                         self.drain(key);
                     }
@@ -261,7 +257,7 @@ impl Verbs {
     }
 
     fn rest(&mut self, key: usize) {
-        if !std::mem::replace(&mut self.dispatchers[key].resting, true) {
+        if !std::mem::replace(&mut self.cq_sets[key].resting, true) {
             self.resting.push(key);
             let due = self.rest_ends.get_or_insert_with(|| Instant::now() + REST);
             self.reactor.alarm_by(*due);
@@ -270,22 +266,22 @@ impl Verbs {
 
     /// Asks the device for the notification that the dispatcher needs, unless it owes one.
     pub(super) fn arm(&mut self, key: usize) {
-        let dispatcher = &mut self.dispatchers[key];
-        let guards_requests = dispatcher.connected > 0 && !dispatcher.resting;
-        let wanted = match dispatcher.finishing > 0 || guards_requests {
-            true => Watch::Everything,
-            false => dispatcher.watch,
+        let set = &mut self.cq_sets[key];
+        let guards_requests = set.connected > 0 && !set.resting;
+        let wanted = match set.finishing > 0 || guards_requests {
+            true => Notify::Everything,
+            false => set.notify,
         };
         let mut failure = 0;
-        for part in &mut dispatcher.parts {
-            if ![Watch::Nothing, part.armed].contains(&wanted) && part.armed != Watch::Everything {
+        for cq in &mut set.cqs {
+            if ![Notify::Nothing, cq.armed].contains(&wanted) && cq.armed != Notify::Everything {
                 // Soft-iWARP would never notify.
                 let solicited_only =
-                    (wanted == Watch::Solicited && !self.device.is_soft_iwarp()).into();
+                    (wanted == Notify::Solicited && !self.device.is_soft_iwarp()).into();
                 let _no_cancel = NoCancel::begin();
                 // SAFETY: the queue is alive.
-                failure |= unsafe { ibv_req_notify_cq(part.queue.raw(), solicited_only) };
-                part.armed = wanted;
+                failure |= unsafe { ibv_req_notify_cq(cq.handle.raw(), solicited_only) };
+                cq.armed = wanted;
             }
         }
         if failure != 0 && !self.gone {
@@ -293,15 +289,15 @@ impl Verbs {
         }
     }
 
-    pub(super) fn serve_announcements(&mut self) {
+    pub(super) fn serve_comp_channel(&mut self) {
         let _no_cancel = NoCancel::begin();
-        while let Some((queue, key)) = self.next_announcement() {
+        while let Some((handle, key)) = self.next_cq_event() {
             // A queue can outlive its dispatcher while a connection attempt is being abandoned.
-            let parts = self.dispatchers.get_mut(key).map(|found| &mut found.parts);
-            let part = parts.and_then(|parts| parts.iter_mut().find(|it| it.queue.raw() == queue));
-            let Some(part) = part else { continue };
-            part.armed = Watch::Nothing;
-            if self.dispatchers[key].watch == Watch::Nothing {
+            let cqs = self.cq_sets.get_mut(key).map(|found| &mut found.cqs);
+            let cq = cqs.and_then(|cqs| cqs.iter_mut().find(|it| it.handle.raw() == handle));
+            let Some(cq) = cq else { continue };
+            cq.armed = Notify::Nothing;
+            if self.cq_sets[key].notify == Notify::Nothing {
                 self.rest(key);
             }
             self.arm(key);
@@ -309,14 +305,14 @@ impl Verbs {
         }
     }
 
-    fn next_announcement(&mut self) -> Option<(*mut ibv_cq, usize)> {
-        let (channel, mut queue, mut key) = (self.announcements.raw(), null_mut(), null_mut());
+    fn next_cq_event(&mut self) -> Option<(*mut ibv_cq, usize)> {
+        let (channel, mut handle, mut key) = (self.comp_channel.raw(), null_mut(), null_mut());
         // SAFETY: the channel is alive, and so is a queue until its events are acknowledged.
-        match check(unsafe { ibv_get_cq_event(channel, &mut queue, &mut key) }) {
+        match check(unsafe { ibv_get_cq_event(channel, &mut handle, &mut key) }) {
             Ok(()) => {
                 // SAFETY: as above.
-                unsafe { ibv_ack_cq_events(queue, 1) };
-                Some((queue, key.addr()))
+                unsafe { ibv_ack_cq_events(handle, 1) };
+                Some((handle, key.addr()))
             }
             Err(error) => {
                 self.reading_failed(&error);
@@ -327,41 +323,41 @@ impl Verbs {
 }
 
 #[inline(always)]
-fn is_plain(entry: &ibv_wc) -> bool {
+fn is_plain(wc: &ibv_wc) -> bool {
     const UNUSUAL: u32 = WITH_IMMEDIATE | WITH_INVALIDATE | KERNEL_WITH_INVALIDATE | SOLICITED;
-    entry.status | entry.wc_flags & UNUSUAL == IBV_WC_SUCCESS
+    wc.status | wc.wc_flags & UNUSUAL == IBV_WC_SUCCESS
 }
 
 #[inline(always)]
-fn plain(entry: &ibv_wc) -> Completion {
-    Completion {
-        length: entry.byte_len,
-        source: entry.qp_num,
-        ..Completion::plain(Tag(entry.wr_id), DAT_DTO_SUCCESS)
+fn plain(wc: &ibv_wc) -> Wc {
+    Wc {
+        length: wc.byte_len,
+        qp_num: wc.qp_num,
+        ..Wc::plain(WrId(wc.wr_id), DAT_DTO_SUCCESS)
     }
 }
 
-fn arrival(entry: &ibv_wc, kernel_flags: bool) -> Arrival {
+fn opcode(wc: &ibv_wc, kernel_flags: bool) -> RecvOpcode {
     // SAFETY: both members are the same 32 bits, which either flag says are filled.
-    let value = || unsafe { entry.imm_data_invalidated_rkey_union.imm_data };
+    let value = || unsafe { wc.imm_data_invalidated_rkey_union.imm_data };
     let invalidated = WITH_INVALIDATE | (KERNEL_WITH_INVALIDATE * u32::from(kernel_flags));
-    if entry.wc_flags & invalidated != 0 {
-        Arrival::Invalidated(value())
-    } else if entry.wc_flags & WITH_IMMEDIATE == 0 {
-        Arrival::Send
-    } else if entry.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM {
-        Arrival::WriteWithImmediate(value())
+    if wc.wc_flags & invalidated != 0 {
+        RecvOpcode::Invalidated(value())
+    } else if wc.wc_flags & WITH_IMMEDIATE == 0 {
+        RecvOpcode::Send
+    } else if wc.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM {
+        RecvOpcode::WriteWithImmediate(value())
     } else {
-        Arrival::SendWithImmediate(value())
+        RecvOpcode::SendWithImmediate(value())
     }
 }
 
-fn failure(entry: &ibv_wc) -> DAT_DTO_COMPLETION_STATUS {
-    if entry.status != IBV_WC_WR_FLUSH_ERR {
-        let (number, status, vendor) = (entry.qp_num, entry.status, entry.vendor_err);
-        log::debug!(target: "util", "QP {number}: ibv_wc_status {status}, vendor error {vendor:#x}");
+fn failure(wc: &ibv_wc) -> DAT_DTO_COMPLETION_STATUS {
+    if wc.status != IBV_WC_WR_FLUSH_ERR {
+        let (qp_num, status, vendor) = (wc.qp_num, wc.status, wc.vendor_err);
+        log::debug!(target: "util", "QP {qp_num}: ibv_wc_status {status}, vendor error {vendor:#x}");
     }
-    match entry.status {
+    match wc.status {
         IBV_WC_WR_FLUSH_ERR => DAT_DTO_ERR_FLUSHED,
         IBV_WC_LOC_LEN_ERR => DAT_DTO_ERR_LOCAL_LENGTH,
         IBV_WC_LOC_QP_OP_ERR => DAT_DTO_ERR_LOCAL_EP,

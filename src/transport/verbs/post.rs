@@ -3,13 +3,13 @@
 use super::{
     device::Device,
     owned::{Owned, blank, check},
-    qp::Queue,
+    qp::Qp,
     receipts::Probe,
-    srq::SharedQueue,
+    srq::Srq,
 };
 use crate::{
     sys::NoCancel,
-    transport::{Lane, MAX_SEGMENTS, Posting, Refusal, Remote, Request, Segment, Tag, Work},
+    transport::{MAX_SEGMENTS, Opcode, PostError, Remote, SendWr, Sge, WqType, WrHeader, WrId},
 };
 use arrayvec::ArrayVec;
 use ibv_send_flags as Flags;
@@ -27,14 +27,14 @@ pub type PostReceive<Target> =
     unsafe extern "C" fn(*mut Target, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
 
 const _: () = assert!(
-    size_of::<Segment>() == size_of::<ibv_sge>()
-        && offset_of!(Segment, length) == offset_of!(ibv_sge, length)
-        && offset_of!(Segment, key) == offset_of!(ibv_sge, lkey)
+    size_of::<Sge>() == size_of::<ibv_sge>()
+        && offset_of!(Sge, length) == offset_of!(ibv_sge, length)
+        && offset_of!(Sge, key) == offset_of!(ibv_sge, lkey)
 );
 
 /// The transport's own work requests.
 #[derive(Clone, Copy)]
-pub enum Marker {
+pub enum InternalWr {
     /// Follows the last request of a graceful disconnect.
     Finished,
     /// Follows the last request of a queue pair that has been stopped.
@@ -46,14 +46,14 @@ pub enum Marker {
     Receipt,
 }
 
-impl Marker {
-    pub fn tag(self) -> Tag {
-        Tag::new(Lane::Internal, 0, self as u64)
+impl InternalWr {
+    pub fn wr_id(self) -> WrId {
+        WrId::new(WqType::Internal, 0, self as u64)
     }
 
-    pub fn posting(self) -> Posting {
-        Posting {
-            tag: self.tag(),
+    pub fn header(self) -> WrHeader {
+        WrHeader {
+            wr_id: self.wr_id(),
             signalled: true,
             reported: false,
             solicited: false,
@@ -63,10 +63,10 @@ impl Marker {
 }
 
 #[inline(always)]
-pub fn send_flags(posting: Posting) -> u32 {
-    (u32::from(posting.signalled) * Flags::IBV_SEND_SIGNALED.0)
-        | (u32::from(posting.solicited) * Flags::IBV_SEND_SOLICITED.0)
-        | (u32::from(posting.fenced) * Flags::IBV_SEND_FENCE.0)
+pub fn send_flags(header: WrHeader) -> u32 {
+    (u32::from(header.signalled) * Flags::IBV_SEND_SIGNALED.0)
+        | (u32::from(header.solicited) * Flags::IBV_SEND_SOLICITED.0)
+        | (u32::from(header.fenced) * Flags::IBV_SEND_FENCE.0)
 }
 
 #[inline(always)]
@@ -88,11 +88,11 @@ fn atomic(remote: Remote, compare_add: u64, swap: u64) -> atomic_t {
 }
 
 #[inline(always)]
-fn error_of(status: c_int) -> Result<(), Refusal> {
+fn error_of(status: c_int) -> Result<(), PostError> {
     #[cold]
-    fn refusal(status: c_int) -> Refusal {
+    fn refusal(status: c_int) -> PostError {
         let error = check(status).err();
-        Refusal::Driver(error.and_then(|error| error.raw_os_error()).unwrap_or(0))
+        PostError::Driver(error.and_then(|error| error.raw_os_error()).unwrap_or(0))
     }
     match status {
         0 => Ok(()),
@@ -102,7 +102,7 @@ fn error_of(status: c_int) -> Result<(), Refusal> {
 
 /// Some drivers read a first segment wherever the list is not null.
 #[inline(always)]
-fn list_of(segments: &[Segment]) -> *mut ibv_sge {
+fn list_of(segments: &[Sge]) -> *mut ibv_sge {
     match segments {
         [] => null_mut(),
         _ => segments.as_ptr().cast_mut().cast(),
@@ -111,37 +111,37 @@ fn list_of(segments: &[Segment]) -> *mut ibv_sge {
 
 /// An empty segment means 2 GiB to some adapters, and among others it crashes Soft-iWARP's kernel.
 #[inline(always)]
-fn has_gaps(segments: &[Segment]) -> bool {
+fn has_gaps(segments: &[Sge]) -> bool {
     segments.iter().any(|segment| segment.length == 0)
 }
 
-fn without_gaps(segments: &[Segment]) -> ArrayVec<Segment, MAX_SEGMENTS> {
+fn without_gaps(segments: &[Sge]) -> ArrayVec<Sge, MAX_SEGMENTS> {
     let filled = segments.iter().filter(|segment| segment.length != 0);
     filled.copied().collect()
 }
 
-impl Queue {
+impl Qp {
     /// iWARP drivers refuse a post when the connection has just ended. The end is on its way to
     /// `objects`, which then flushes that post like any other.
     #[cold]
-    fn unless_ended(&self, refusal: Refusal) -> Result<(), Refusal> {
+    fn unless_ended(&self, error: PostError) -> Result<(), PostError> {
         let _no_cancel = NoCancel::begin();
-        match refusal == Refusal::Driver(libc::ENOTCONN) || self.pair.has_stopped() {
+        match error == PostError::Driver(libc::ENOTCONN) || self.handle.has_stopped() {
             true => Ok(()),
-            false => Err(refusal),
+            false => Err(error),
         }
     }
 
     /// Sends and writes of 1 to `inline_limit` bytes are copied into the work request, if they have
     /// one segment: some drivers would copy only the first.
     #[inline(always)]
-    pub(super) fn post(&self, request: Request<'_>, inline_limit: u32) -> Result<(), Refusal> {
+    pub(super) fn post(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
         if request.segments.len() > 1 && has_gaps(request.segments) {
             return self.post_without_gaps(request, inline_limit);
         }
         let small = request.length.wrapping_sub(1) < inline_limit && request.segments.len() == 1;
         let inline = u32::from(small) * Flags::IBV_SEND_INLINE.0;
-        let asked = send_flags(request.posting);
+        let asked = send_flags(request.header);
         let outbound = asked | inline;
         // Only what consumes a receive can be solicited, and some drivers take the flag literally.
         let unsolicited = !Flags::IBV_SEND_SOLICITED.0;
@@ -150,30 +150,30 @@ impl Queue {
         // SAFETY: every field that the opcode gives a meaning is written, none is read, and the
         // driver only reads the segments, which have the layout of `ibv_sge`.
         unsafe {
-            let (opcode, flags) = match request.work {
-                Work::Send => (IBV_WR_SEND, outbound),
-                Work::SendAndInvalidate(key) => {
+            let (opcode, flags) = match request.opcode {
+                Opcode::Send => (IBV_WR_SEND, outbound),
+                Opcode::SendAndInvalidate(key) => {
                     (*wr).imm_data_invalidated_rkey_union.invalidated_rkey = key;
                     (IBV_WR_SEND_WITH_INV, outbound)
                 }
-                Work::Write(remote) => {
+                Opcode::Write(remote) => {
                     (*wr).wr.rdma = rdma(remote);
                     (IBV_WR_RDMA_WRITE, outbound & unsolicited)
                 }
-                Work::WriteWithImmediate(remote, value) => {
+                Opcode::WriteWithImmediate(remote, value) => {
                     (*wr).wr.rdma = rdma(remote);
                     (*wr).imm_data_invalidated_rkey_union.imm_data = value;
                     (IBV_WR_RDMA_WRITE_WITH_IMM, outbound)
                 }
-                Work::Read(remote) => {
+                Opcode::Read(remote) => {
                     (*wr).wr.rdma = rdma(remote);
                     (IBV_WR_RDMA_READ, asked & unsolicited)
                 }
-                Work::FetchAndAdd(remote, addend) => {
+                Opcode::FetchAndAdd(remote, addend) => {
                     (*wr).wr.atomic = atomic(remote, addend, 0);
                     (IBV_WR_ATOMIC_FETCH_AND_ADD, asked)
                 }
-                Work::CompareAndSwap {
+                Opcode::CompareAndSwap {
                     remote,
                     compare,
                     swap,
@@ -182,7 +182,7 @@ impl Queue {
                     (IBV_WR_ATOMIC_CMP_AND_SWP, asked)
                 }
             };
-            (*wr).wr_id = request.posting.tag.0;
+            (*wr).wr_id = request.header.wr_id.0;
             (*wr).next = null_mut();
             (*wr).sg_list = list_of(request.segments);
             (*wr).num_sge = request.segments.len() as c_int;
@@ -198,15 +198,15 @@ impl Queue {
                 false => post(),
             })
         }
-        .or_else(|refusal| self.unless_ended(refusal))
+        .or_else(|error| self.unless_ended(error))
     }
 
     #[cold]
     #[inline(never)]
-    fn post_without_gaps(&self, request: Request<'_>, inline_limit: u32) -> Result<(), Refusal> {
+    fn post_without_gaps(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
         let segments = &without_gaps(request.segments);
         self.post(
-            Request {
+            SendWr {
                 segments,
                 ..request
             },
@@ -215,32 +215,32 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub(super) fn receive(&self, tag: Tag, segments: &[Segment]) -> Result<(), Refusal> {
-        self.try_receive(tag, segments)
-            .or_else(|refusal| self.unless_ended(refusal))
+    pub(super) fn receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
+        self.try_receive(wr_id, segments)
+            .or_else(|error| self.unless_ended(error))
     }
 
     #[inline(always)]
-    pub(super) fn try_receive(&self, tag: Tag, segments: &[Segment]) -> Result<(), Refusal> {
+    pub(super) fn try_receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the function is the driver's for this pair, which is alive.
-        unsafe { post_receive(self.post_receive, self.raw.0, tag, segments) }
+        unsafe { post_receive(self.post_receive, self.raw.0, wr_id, segments) }
     }
 
     /// Posts a request that has no segments.
-    pub(super) fn post_prepared(&self, mut wr: ibv_send_wr, posting: Posting) -> io::Result<()> {
-        (wr.wr_id, wr.send_flags) = (posting.tag.0, send_flags(posting));
+    pub(super) fn post_prepared(&self, mut wr: ibv_send_wr, header: WrHeader) -> io::Result<()> {
+        (wr.wr_id, wr.send_flags) = (header.wr_id.0, send_flags(header));
         // SAFETY: the request is complete, and what it names is alive.
         check(unsafe { (self.post_send)(self.raw.0, &mut wr, &mut null_mut()) })
     }
 
     /// Posts a write of no bytes, which needs no key and which the peer's consumer never sees.
-    pub(super) fn post_nothing(&self, posting: Posting) -> io::Result<()> {
+    pub(super) fn post_nothing(&self, header: WrHeader) -> io::Result<()> {
         // SAFETY: a work request is plain data.
         let mut request = unsafe { blank::<ibv_send_wr>() };
         request.opcode = IBV_WR_RDMA_WRITE;
         // Some adapters refuse a key of 0 all the same.
         request.wr.rdma = rdma(Remote { address: 0, key: 1 });
-        self.post_prepared(request, posting)
+        self.post_prepared(request, header)
     }
 }
 
@@ -248,8 +248,8 @@ impl Owned<ibv_qp> {
     pub(super) fn post_receipt(&self, post_send: PostSend, probe: Probe) -> io::Result<()> {
         // SAFETY: a work request is plain data.
         let mut wr = unsafe { blank::<ibv_send_wr>() };
-        let (posting, _no_cancel) = (Marker::Receipt.posting(), NoCancel::begin());
-        (wr.wr_id, wr.send_flags) = (posting.tag.0, send_flags(posting));
+        let (header, _no_cancel) = (InternalWr::Receipt.header(), NoCancel::begin());
+        (wr.wr_id, wr.send_flags) = (header.wr_id.0, send_flags(header));
         (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_READ, rdma(probe.source));
         let sink = probe.sink.as_slice();
         (wr.sg_list, wr.num_sge) = (list_of(sink), sink.len() as c_int);
@@ -263,9 +263,9 @@ impl Device {
     #[inline(always)]
     pub(super) fn with_scatter_list(
         &self,
-        segments: &[Segment],
-        post: impl FnOnce(&[Segment]) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        segments: &[Sge],
+        post: impl FnOnce(&[Sge]) -> Result<(), PostError>,
+    ) -> Result<(), PostError> {
         if !segments.is_empty() && !has_gaps(segments) {
             return post(segments);
         }
@@ -276,22 +276,22 @@ impl Device {
     #[inline(never)]
     fn with_odd_scatter_list(
         &self,
-        segments: &[Segment],
-        post: impl FnOnce(&[Segment]) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        segments: &[Sge],
+        post: impl FnOnce(&[Sge]) -> Result<(), PostError>,
+    ) -> Result<(), PostError> {
         match &without_gaps(segments)[..] {
             // It refuses a receive that has no segment at all.
-            [] if self.is_soft_iwarp() => post(&[Segment::default()]),
+            [] if self.is_soft_iwarp() => post(&[Sge::default()]),
             filled => post(filled),
         }
     }
 }
 
-impl SharedQueue {
+impl Srq {
     #[inline(always)]
-    pub(super) fn receive(&self, tag: Tag, segments: &[Segment]) -> Result<(), Refusal> {
+    pub(super) fn receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the function is the driver's for this queue, which is alive.
-        unsafe { post_receive(self.post_receive, self.queue.raw(), tag, segments) }
+        unsafe { post_receive(self.post_receive, self.handle.raw(), wr_id, segments) }
     }
 }
 
@@ -301,11 +301,11 @@ impl SharedQueue {
 unsafe fn post_receive<Target>(
     post: PostReceive<Target>,
     target: *mut Target,
-    tag: Tag,
-    segments: &[Segment],
-) -> Result<(), Refusal> {
+    wr_id: WrId,
+    segments: &[Sge],
+) -> Result<(), PostError> {
     let mut request = ibv_recv_wr {
-        wr_id: tag.0,
+        wr_id: wr_id.0,
         next: null_mut(),
         sg_list: list_of(segments),
         num_sge: segments.len() as c_int,

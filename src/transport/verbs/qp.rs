@@ -4,16 +4,16 @@ use super::{
     Verbs,
     cm::rdma::id::Id,
     cq::Reservation,
-    owned::{Handle, Owned, Parent, Shortcut, blank, check},
+    owned::{Borrowed, Owned, Parent, Shared, blank, check},
     post::{PostReceive, PostSend},
-    qp_state::{Link, Phase},
+    qp_state::{QpState, Stage},
     receipts::Receipts,
     soft_iwarp::{self, ReadOrder},
 };
 use crate::{
     abi::DAT_RESOURCE_TEP,
     error::{Error, Result},
-    transport::QueuePlan,
+    transport::QpInitAttr,
 };
 use rdma_sys::*;
 use std::{ffi::c_int, io, sync::Arc};
@@ -26,14 +26,14 @@ const SPARE_RECEIVES: u32 = 1;
 /// A request queue that the device refuses is made shallower, down to this.
 const LEAST_LOWERED_DEPTH: u32 = 1024;
 
-/// What posting needs. The rest is in the `Link` of the same number.
-pub struct Queue {
-    pub(super) raw: Shortcut<ibv_qp>,
+/// What posting needs. The rest is in the `QpState` of the same number.
+pub struct Qp {
+    pub(super) raw: Borrowed<ibv_qp>,
     pub(super) post_send: PostSend,
     pub(super) posts_through_kernel: bool,
     pub(super) post_receive: PostReceive<ibv_qp>,
-    pub(super) pair: Handle<ibv_qp>,
-    pub(super) number: u32,
+    pub(super) handle: Shared<ibv_qp>,
+    pub(super) qp_num: u32,
     /// How many of the consumer's requests it holds.
     pub(super) depth: u32,
     /// The longest message that it can send inline.
@@ -61,7 +61,7 @@ impl Owned<ibv_qp> {
     }
 
     /// Ends all work on the pair, which then flushes what is left.
-    pub fn halt(&self) -> io::Result<()> {
+    pub fn set_error_state(&self) -> io::Result<()> {
         // SAFETY: the attributes are plain data.
         let mut attributes = unsafe { blank::<ibv_qp_attr>() };
         attributes.qp_state = ibv_qp_state::IBV_QPS_ERR;
@@ -82,14 +82,14 @@ pub fn steps_to_ready(id: &Id, reads_in: u8, reads_out: u8) -> io::Result<[Step;
 pub type Step = (ibv_qp_attr, c_int);
 
 impl Verbs {
-    pub(super) fn create_pair(&mut self, plan: &QueuePlan<'_, Self>) -> Result<Queue> {
+    pub(super) fn create_rc_qp(&mut self, attr: &QpInitAttr<'_, Self>) -> Result<Qp> {
         let operations = &self.device.context.ops;
         let (Some(post_send), Some(post_receive)) = (operations.post_send, operations.post_recv)
         else {
             return Err(Error::unsupported("the device's driver cannot post work"));
         };
         let (post_send, reordered) = match self.device.is_soft_iwarp() {
-            true => (soft_iwarp::post_send as PostSend, plan.requests.posts + 1),
+            true => (soft_iwarp::post_send as PostSend, attr.requests.posts + 1),
             false => (post_send, 0),
         };
         let spare_requests = match self.device.has_endpoint_windows() {
@@ -97,47 +97,45 @@ impl Verbs {
             false => 2 + u32::from(self.device.iwarp),
         };
         let capacity = ibv_qp_cap {
-            max_send_wr: plan.requests.posts + spare_requests,
-            max_recv_wr: plan
-                .shared
-                .map_or(plan.receives.posts + SPARE_RECEIVES, |_| 0),
-            max_send_sge: plan.requests.segments,
-            max_recv_sge: plan.shared.map_or(plan.receives.segments, |_| 0),
+            max_send_wr: attr.requests.posts + spare_requests,
+            max_recv_wr: attr.srq.map_or(attr.receives.posts + SPARE_RECEIVES, |_| 0),
+            max_send_sge: attr.requests.segments,
+            max_recv_sge: attr.srq.map_or(attr.receives.segments, |_| 0),
             max_inline_data: self.tuning.inline_bytes,
         };
-        let requests = self.reserve(plan.request_completions, capacity.max_send_wr, None)?;
-        let receives = self.reserve(plan.receive_completions, capacity.max_recv_wr, plan.shared);
+        let requests = self.reserve(attr.send_cq, capacity.max_send_wr, None)?;
+        let receives = self.reserve(attr.recv_cq, capacity.max_recv_wr, attr.srq);
         let receives = receives.inspect_err(|_| self.release(requests.0))?;
         let room = [requests.0, receives.0];
-        let pair = self.allocate_pair(plan, capacity, [requests.1, receives.1]);
-        let (pair, granted) = pair.map_err(|error| {
+        let handle = self.allocate_qp(attr, capacity, [requests.1, receives.1]);
+        let (handle, granted) = handle.map_err(|error| {
             room.into_iter().for_each(|side| self.release(side));
             self.device.refused("a queue pair", DAT_RESOURCE_TEP, error)
         })?;
-        let pair = Arc::new(pair);
-        let link = Link {
-            owner: plan.owner,
-            pair: pair.clone(),
-            dispatchers: room.map(|side| side.key),
+        let handle = Arc::new(handle);
+        let state = QpState {
+            context: attr.context,
+            handle: handle.clone(),
+            cq_sets: room.map(|side| side.key),
             connection: None,
-            phase: Phase::Unconnected,
+            stage: Stage::Unconnected,
             requests_finished: false,
-            released_shared: false,
+            last_wqe_reached: false,
             read_order: ReadOrder::new(reordered),
             post_send,
             receipts: Receipts::default(),
-            scratch: plan.zone.scratch.clone(),
+            scratch: attr.pd.scratch.clone(),
         };
-        self.links.insert(pair.qp_num, link);
-        Ok(Queue {
-            raw: Shortcut(pair.raw()),
+        self.qps.insert(handle.qp_num, state);
+        Ok(Qp {
+            raw: Borrowed(handle.raw()),
             post_send,
             posts_through_kernel: self.posts_through_kernel,
             post_receive,
-            number: pair.qp_num,
+            qp_num: handle.qp_num,
             depth: granted.max_send_wr - spare_requests,
             inline_bytes: granted.max_inline_data,
-            pair,
+            handle,
             room,
         })
     }
@@ -145,29 +143,29 @@ impl Verbs {
     /// Returns it with its capacity. No query gives the limit on inline data, and mlx5 counts
     /// `max_qp_wr` in fractions of a request. So `EINVAL`, which is how drivers say "too large", is
     /// answered by asking for fewer entries, and then for less inline.
-    fn allocate_pair(
+    fn allocate_qp(
         &mut self,
-        plan: &QueuePlan<'_, Self>,
+        attr: &QpInitAttr<'_, Self>,
         mut capacity: ibv_qp_cap,
-        [requests, receives]: [Handle<ibv_cq>; 2],
+        [requests, receives]: [Shared<ibv_cq>; 2],
     ) -> io::Result<(Owned<ibv_qp>, ibv_qp_cap)> {
         let entries = capacity.max_send_wr;
         let mut parents: Vec<Parent> =
-            vec![plan.zone.domain.clone(), requests.clone(), receives.clone()];
-        parents.extend(plan.shared.map(|shared| shared.queue.clone() as Parent));
-        let pair = loop {
+            vec![attr.pd.handle.clone(), requests.clone(), receives.clone()];
+        parents.extend(attr.srq.map(|srq| srq.handle.clone() as Parent));
+        let handle = loop {
             // SAFETY: the attributes are plain data. The pair is new, and needs only `parents`.
-            let pair = unsafe {
+            let handle = unsafe {
                 let mut attributes = blank::<ibv_qp_init_attr>();
                 attributes.send_cq = requests.raw();
                 attributes.recv_cq = receives.raw();
-                attributes.srq = plan.shared.map_or(attributes.srq, |it| it.queue.raw());
+                attributes.srq = attr.srq.map_or(attributes.srq, |it| it.handle.raw());
                 attributes.cap = capacity;
                 attributes.qp_type = ibv_qp_type::IBV_QPT_RC;
-                let pair = ibv_create_qp(plan.zone.domain.raw(), &mut attributes);
-                Owned::adopt(pair, ibv_destroy_qp, parents.clone())
+                let handle = ibv_create_qp(attr.pd.handle.raw(), &mut attributes);
+                Owned::adopt(handle, ibv_destroy_qp, parents.clone())
             };
-            match pair {
+            match handle {
                 Err(error) if error.raw_os_error() != Some(libc::EINVAL) => return Err(error),
                 Err(_) if capacity.max_send_wr >= 2 * LEAST_LOWERED_DEPTH => {
                     capacity.max_send_wr /= 2
@@ -176,20 +174,20 @@ impl Verbs {
                     capacity.max_send_wr = entries;
                     capacity.max_inline_data /= 2;
                 }
-                pair => break pair?,
+                handle => break handle?,
             }
         };
         if capacity.max_inline_data < self.tuning.inline_bytes {
-            let (number, bytes) = (pair.qp_num, capacity.max_inline_data);
-            log::debug!(target: "util", "QP {number} sends at most {bytes} bytes inline");
+            let (qp_num, bytes) = (handle.qp_num, capacity.max_inline_data);
+            log::debug!(target: "util", "QP {qp_num} sends at most {bytes} bytes inline");
         }
         // Receives can be posted from this state on. It comes from the adapter's own identifier.
-        pair.modify(self.anchor.transition(ibv_qp_state::IBV_QPS_INIT)?)?;
-        Ok((pair, capacity))
+        handle.modify(self.anchor.transition(ibv_qp_state::IBV_QPS_INIT)?)?;
+        Ok((handle, capacity))
     }
 
-    pub(super) fn destroy_pair(&mut self, queue: Queue) {
-        self.stop_link(&queue, None);
-        queue.room.into_iter().for_each(|side| self.release(side));
+    pub(super) fn destroy_rc_qp(&mut self, qp: Qp) {
+        self.stop_link(&qp, None);
+        qp.room.into_iter().for_each(|side| self.release(side));
     }
 }

@@ -2,9 +2,9 @@
 
 use super::{
     Verbs,
-    cm::rdma::id::{Id, Offer, Terms, Token},
+    cm::rdma::id::{ConnLimits, ConnParam, Id, IdToken},
     mr::Scratch,
-    owned::Handle,
+    owned::Shared,
     post::PostSend,
     receipts::Receipts,
     soft_iwarp::ReadOrder,
@@ -14,17 +14,17 @@ use rdma_sys::ibv_qp;
 use std::{net::SocketAddr, time::Instant};
 
 /// A queue pair that has not been stopped.
-pub struct Link {
-    pub owner: usize,
-    pub pair: Handle<ibv_qp>,
+pub struct QpState {
+    pub context: usize,
+    pub handle: Shared<ibv_qp>,
     /// For requests, and for receives.
-    pub dispatchers: [usize; 2],
-    pub connection: Option<(Token, Id)>,
-    pub phase: Phase,
+    pub cq_sets: [usize; 2],
+    pub connection: Option<(IdToken, Id)>,
+    pub stage: Stage,
     /// A marker behind the last request has succeeded.
     pub requests_finished: bool,
     /// The device will take no more receives from the shared queue for it.
-    pub released_shared: bool,
+    pub last_wqe_reached: bool,
     pub read_order: ReadOrder,
     pub post_send: PostSend,
     pub receipts: Receipts,
@@ -32,10 +32,10 @@ pub struct Link {
     pub scratch: Option<Scratch>,
 }
 
-pub enum Phase {
+pub enum Stage {
     Unconnected,
     /// Looking for the peer's address, and then for the route.
-    Resolving(Dial),
+    Resolving(Attempt),
     /// Our request or our accept is out.
     Offered {
         active: bool,
@@ -51,9 +51,9 @@ pub enum Phase {
     },
 }
 
-pub struct Dial {
+pub struct Attempt {
     pub peer: SocketAddr,
-    pub offer: Offer,
+    pub param: ConnParam,
     pub retries_used: u32,
     pub port_retries_used: u32,
 }
@@ -61,12 +61,12 @@ pub struct Dial {
 /// What an identifier is for.
 pub enum Role {
     Listener {
-        owner: usize,
+        context: usize,
     },
     /// A request that has had no answer yet.
-    Request {
+    Requested {
         id: Id,
-        terms: Terms,
+        limits: ConnLimits,
         scratch: Option<Remote>,
     },
     /// The connection of the link with this number.
@@ -77,7 +77,7 @@ pub enum Role {
     },
 }
 
-impl Phase {
+impl Stage {
     /// Whether the queue pair can have moved data.
     pub fn carries_data(&self) -> bool {
         match self {
@@ -90,24 +90,24 @@ impl Phase {
 }
 
 impl Verbs {
-    pub(super) fn new_token(&mut self) -> Token {
+    pub(super) fn new_token(&mut self) -> IdToken {
         self.last_token += 1;
         self.last_token
     }
 
     /// Moves a link on, and returns the phase that it was in.
-    pub(super) fn enter(&mut self, number: u32, phase: Phase) -> Option<Phase> {
-        let link = self.links.get_mut(&number)?;
-        let requests = link.dispatchers[0];
-        let before = std::mem::replace(&mut link.phase, phase);
-        if matches!(link.phase, Phase::Ended { .. }) {
-            self.polled.entries.extend(link.receipts.give_up());
+    pub(super) fn enter(&mut self, qp_num: u32, stage: Stage) -> Option<Stage> {
+        let state = self.qps.get_mut(&qp_num)?;
+        let requests = state.cq_sets[0];
+        let before = std::mem::replace(&mut state.stage, stage);
+        if matches!(state.stage, Stage::Ended { .. }) {
+            self.wcs.entries.extend(state.receipts.give_up());
         }
-        let dispatcher = &mut self.dispatchers[requests];
-        for (phase, change) in [(&link.phase, 1), (&before, -1)] {
-            let count = match phase {
-                Phase::Connected => &mut dispatcher.connected,
-                Phase::Finishing => &mut dispatcher.finishing,
+        let set = &mut self.cq_sets[requests];
+        for (stage, change) in [(&state.stage, 1), (&before, -1)] {
+            let count = match stage {
+                Stage::Connected => &mut set.connected,
+                Stage::Finishing => &mut set.finishing,
                 _ => continue,
             };
             *count = count.wrapping_add_signed(change);
@@ -117,17 +117,17 @@ impl Verbs {
     }
 
     /// Reports the end of a connection or attempt, once, behind the completions that preceded it.
-    pub(super) fn end(&mut self, number: u32, ending: Ending) {
-        let Some(link) = self.links.get(&number) else {
+    pub(super) fn end(&mut self, qp_num: u32, ending: Ending) {
+        let Some(state) = self.qps.get(&qp_num) else {
             return;
         };
-        if matches!(link.phase, Phase::Ended { .. }) {
+        if matches!(state.stage, Stage::Ended { .. }) {
             return;
         }
-        let (endpoint, dispatchers) = (link.owner, link.dispatchers);
-        let carried_data = link.phase.carries_data();
-        self.enter(number, Phase::Ended { carried_data });
-        dispatchers.into_iter().for_each(|key| self.drain(key));
+        let (endpoint, cq_sets) = (state.context, state.cq_sets);
+        let carried_data = state.stage.carries_data();
+        self.enter(qp_num, Stage::Ended { carried_data });
+        cq_sets.into_iter().for_each(|key| self.drain(key));
         self.notices.push_back(Notice::Ended { endpoint, ending });
     }
 }

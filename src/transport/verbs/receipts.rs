@@ -3,8 +3,8 @@
 //! An iWARP device completes a write when it has left. But a peer answers a read only after it has
 //! placed all that came before, so we hold such a completion back and post one: a receipt.
 
-use super::{Verbs, post::Marker, qp::Queue, qp_state::Link, soft_iwarp::precedes};
-use crate::transport::{Lane, Refusal, Remote, Request, Segment, Tag, Work, take_scratch};
+use super::{Verbs, post::InternalWr, qp::Qp, qp_state::QpState, soft_iwarp::precedes};
+use crate::transport::{Opcode, PostError, Remote, SendWr, Sge, WqType, WrId, take_scratch};
 use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub source: Remote,
-    pub sink: Option<Segment>,
+    pub sink: Option<Sge>,
 }
 
 impl Probe {
@@ -30,25 +30,25 @@ pub struct Receipts {
     /// No request that the consumer will see complete has followed the latest write.
     has_written: bool,
     /// The requests that may complete only with a receipt, oldest first.
-    awaiting: VecDeque<Tag>,
+    awaiting: VecDeque<WrId>,
     /// How many of those were posted before the receipt that is in flight.
     covered: usize,
     held: VecDeque<ibv_wc>,
 }
 
 impl Receipts {
-    fn note(&mut self, request: &Request<'_>) {
-        self.has_written |= matches!(request.work, Work::Write(_)) && request.length != 0;
-        let is_a_receipt = matches!(request.work, Work::Read(_)) && request.length != 0;
-        if request.posting.reported && std::mem::take(&mut self.has_written) && !is_a_receipt {
-            self.awaiting.push_back(request.posting.tag);
+    fn note(&mut self, request: &SendWr<'_>) {
+        self.has_written |= matches!(request.opcode, Opcode::Write(_)) && request.length != 0;
+        let is_a_receipt = matches!(request.opcode, Opcode::Read(_)) && request.length != 0;
+        if request.header.reported && std::mem::take(&mut self.has_written) && !is_a_receipt {
+            self.awaiting.push_back(request.header.wr_id);
         }
     }
 
     fn release(&mut self) -> Option<ibv_wc> {
         let oldest = self.awaiting.front();
         self.held
-            .pop_front_if(|entry| oldest.is_none_or(|&tag| precedes(Tag(entry.wr_id), tag)))
+            .pop_front_if(|wc| oldest.is_none_or(|&wr_id| precedes(WrId(wc.wr_id), wr_id)))
     }
 
     /// The connection is ending. A write that the device has completed was probably placed, and
@@ -61,18 +61,18 @@ impl Receipts {
     }
 }
 
-impl Link {
+impl QpState {
     /// Takes a completion of the request queue, and appends those that may now be reported.
-    fn confirm(&mut self, entry: ibv_wc, reported: &mut Vec<ibv_wc>) {
+    fn confirm(&mut self, wc: ibv_wc, reported: &mut Vec<ibv_wc>) {
         let receipts = &mut self.receipts;
-        let has_failed = entry.status != IBV_WC_SUCCESS;
-        match entry.wr_id == Marker::Receipt.tag().0 {
+        let has_failed = wc.status != IBV_WC_SUCCESS;
+        match wc.wr_id == InternalWr::Receipt.wr_id().0 {
             true => drop((receipts.awaiting).drain(..std::mem::take(&mut receipts.covered))),
-            false => receipts.held.push_back(entry),
+            false => receipts.held.push_back(wc),
         }
         reported.extend(std::iter::from_fn(|| receipts.release()));
         let is_due = !receipts.held.is_empty() && receipts.covered == 0;
-        let ask = |probe| self.pair.post_receipt(self.post_send, probe).is_ok();
+        let ask = |probe| self.handle.post_receipt(self.post_send, probe).is_ok();
         if has_failed || is_due && !receipts.probe.is_some_and(ask) {
             reported.extend(receipts.give_up());
         } else if is_due {
@@ -83,8 +83,8 @@ impl Link {
 
 impl Verbs {
     /// What the peer's receipts are to read, if an empty read will not do.
-    pub(super) fn scratch_of(&self, number: u32) -> Option<Remote> {
-        Some(self.links.get(&number)?.scratch.as_ref()?.for_peer())
+    pub(super) fn scratch_of(&self, qp_num: u32) -> Option<Remote> {
+        Some(self.qps.get(&qp_num)?.scratch.as_ref()?.for_peer())
     }
 
     pub(super) fn take_scratch(&self, private_data: &mut Vec<u8>) -> Option<Remote> {
@@ -93,10 +93,10 @@ impl Verbs {
 
     /// `theirs` is what came with the peer's private data. An adapter could read it only into
     /// memory that the peer may write, so with Soft-iWARP at just one end there are no receipts.
-    pub(super) fn choose_probe(&mut self, number: u32, theirs: Option<Remote>) {
+    pub(super) fn choose_probe(&mut self, qp_num: u32, theirs: Option<Remote>) {
         let is_adapter = self.device.iwarp && !self.device.is_soft_iwarp();
-        if let Some(link) = self.links.get_mut(&number) {
-            link.receipts.probe = match (theirs, &link.scratch) {
+        if let Some(state) = self.qps.get_mut(&qp_num) {
+            state.receipts.probe = match (theirs, &state.scratch) {
                 (None, _) if is_adapter => Some(Probe::EMPTY),
                 (Some(source), Some(ours)) => Some(Probe {
                     source,
@@ -109,31 +109,27 @@ impl Verbs {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn post_on_iwarp(
-        &mut self,
-        queue: &Queue,
-        request: &Request<'_>,
-    ) -> Result<(), Refusal> {
+    pub(super) fn post_on_iwarp(&mut self, qp: &Qp, request: &SendWr<'_>) -> Result<(), PostError> {
         match self.device.is_soft_iwarp() {
-            true => self.post_on_soft_iwarp(queue, *request)?,
-            false => queue.post(*request, self.inline_limit(queue))?,
+            true => self.post_on_soft_iwarp(qp, *request)?,
+            false => qp.post(*request, self.inline_limit(qp))?,
         }
-        let link = self.links.get_mut(&queue.number);
-        if let Some(link) = link.filter(|link| link.receipts.probe.is_some()) {
-            link.receipts.note(request);
+        let state = self.qps.get_mut(&qp.qp_num);
+        if let Some(state) = state.filter(|state| state.receipts.probe.is_some()) {
+            state.receipts.note(request);
         }
         Ok(())
     }
 
     /// Holds back those of the completions from `position` on that still need a receipt.
     pub(super) fn await_receipts(&mut self, position: usize) {
-        let entries = &mut self.polled.entries;
+        let entries = &mut self.wcs.entries;
         for _ in position..entries.len() {
-            let entry = entries.remove(position);
-            let is_request = matches!(Tag(entry.wr_id).lane(), Lane::Request | Lane::Internal);
-            match self.links.get_mut(&entry.qp_num).filter(|_| is_request) {
-                Some(link) => link.confirm(entry, entries),
-                None => entries.push(entry),
+            let wc = entries.remove(position);
+            let is_request = matches!(WrId(wc.wr_id).wq_type(), WqType::Send | WqType::Internal);
+            match self.qps.get_mut(&wc.qp_num).filter(|_| is_request) {
+                Some(state) => state.confirm(wc, entries),
+                None => entries.push(wc),
             }
         }
     }

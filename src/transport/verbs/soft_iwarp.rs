@@ -4,10 +4,10 @@
 //! no read while a fence holds its queue, so two peers that read from each other would deadlock.
 //! We sort the completions instead.
 
-use super::{Verbs, post::Marker, qp::Queue};
+use super::{Verbs, post::InternalWr, qp::Qp};
 use crate::{
     sys::without_signal,
-    transport::{Lane, Refusal, Request, Tag, Work},
+    transport::{Opcode, PostError, SendWr, WqType, WrId},
 };
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
 use std::{collections::VecDeque, ffi::c_int};
@@ -18,14 +18,14 @@ pub const PORT_RETRIES: u32 = 32;
 
 /// One queue pair's outstanding reads, and the completions that have overtaken them. Oldest first.
 pub struct ReadOrder {
-    reads: VecDeque<Tag>,
+    reads: VecDeque<WrId>,
     held: VecDeque<ibv_wc>,
 }
 
 /// A marker comes after every request.
-pub fn precedes(tag: Tag, other: Tag) -> bool {
-    let is_marker = |tag: Tag| tag.lane() == Lane::Internal;
-    !is_marker(tag) && (is_marker(other) || other.since(tag) < tag.since(other))
+pub fn precedes(wr_id: WrId, other: WrId) -> bool {
+    let is_marker = |wr_id: WrId| wr_id.wq_type() == WqType::Internal;
+    !is_marker(wr_id) && (is_marker(other) || other.since(wr_id) < wr_id.since(other))
 }
 
 impl ReadOrder {
@@ -40,17 +40,17 @@ impl ReadOrder {
         !self.reads.is_empty()
     }
 
-    fn hold(&mut self, entry: ibv_wc) {
-        let tag = Tag(entry.wr_id);
-        self.reads.retain(|&read| read != tag);
-        let place = (self.held).partition_point(|other| precedes(Tag(other.wr_id), tag));
-        self.held.insert(place, entry);
+    fn hold(&mut self, wc: ibv_wc) {
+        let wr_id = WrId(wc.wr_id);
+        self.reads.retain(|&read| read != wr_id);
+        let place = (self.held).partition_point(|other| precedes(WrId(other.wr_id), wr_id));
+        self.held.insert(place, wc);
     }
 
     fn release(&mut self) -> Option<ibv_wc> {
         let read = self.reads.front();
         self.held
-            .pop_front_if(|entry| read.is_none_or(|&read| precedes(Tag(entry.wr_id), read)))
+            .pop_front_if(|wc| read.is_none_or(|&read| precedes(WrId(wc.wr_id), read)))
     }
 }
 
@@ -59,13 +59,13 @@ impl ReadOrder {
 /// # Safety
 /// As for `ibv_post_send`.
 pub unsafe extern "C" fn post_send(
-    pair: *mut ibv_qp,
+    handle: *mut ibv_qp,
     request: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the caller's promise.
     without_signal(libc::SIGPIPE, || unsafe {
-        ibv_post_send(pair, request, bad)
+        ibv_post_send(handle, request, bad)
     })
 }
 
@@ -81,40 +81,40 @@ impl Verbs {
 
     pub(super) fn post_on_soft_iwarp(
         &mut self,
-        queue: &Queue,
-        mut request: Request<'_>,
-    ) -> Result<(), Refusal> {
-        let inline_limit = self.inline_limit(queue);
+        qp: &Qp,
+        mut request: SendWr<'_>,
+    ) -> Result<(), PostError> {
+        let inline_limit = self.inline_limit(qp);
         // The driver can answer an empty read with an earlier one's length.
-        if let (Work::Read(remote), 0) = (request.work, request.length) {
-            request.work = Work::Write(remote);
+        if let (Opcode::Read(remote), 0) = (request.opcode, request.length) {
+            request.opcode = Opcode::Write(remote);
         }
-        if !matches!(request.work, Work::Read(_)) {
+        if !matches!(request.opcode, Opcode::Read(_)) {
             // A fence would wait for a receipt too, and two peers could deadlock on theirs.
-            let link = self.links.get(&queue.number);
-            request.posting.fenced &= link.is_some_and(|link| link.read_order.awaits_a_read());
-            return queue.post(request, inline_limit);
+            let state = self.qps.get(&qp.qp_num);
+            request.header.fenced &= state.is_some_and(|state| state.read_order.awaits_a_read());
+            return qp.post(request, inline_limit);
         }
         // It drops the connection if a read is fenced, and reads keep their order anyway.
-        (request.posting.signalled, request.posting.fenced) = (true, false);
-        queue.post(request, inline_limit)?;
-        if let Some(link) = self.links.get_mut(&queue.number) {
-            link.read_order.reads.push_back(request.posting.tag);
+        (request.header.signalled, request.header.fenced) = (true, false);
+        qp.post(request, inline_limit)?;
+        if let Some(state) = self.qps.get_mut(&qp.qp_num) {
+            state.read_order.reads.push_back(request.header.wr_id);
         }
         Ok(())
     }
 
     /// Holds back those of the completions from `position` on that are ahead of a read.
     pub(super) fn restore_order(&mut self, mut position: usize) {
-        let entries = &mut self.polled.entries;
-        while let Some(entry) = entries.get(position) {
-            let is_request = matches!(Tag(entry.wr_id).lane(), Lane::Request | Lane::Internal)
-                && entry.wr_id != Marker::Receipt.tag().0;
-            match self.links.get_mut(&entry.qp_num) {
-                Some(link) if is_request && link.read_order.awaits_a_read() => {
-                    link.read_order.hold(entries.remove(position));
-                    while let Some(entry) = link.read_order.release() {
-                        entries.insert(position, entry);
+        let entries = &mut self.wcs.entries;
+        while let Some(wc) = entries.get(position) {
+            let is_request = matches!(WrId(wc.wr_id).wq_type(), WqType::Send | WqType::Internal)
+                && wc.wr_id != InternalWr::Receipt.wr_id().0;
+            match self.qps.get_mut(&wc.qp_num) {
+                Some(state) if is_request && state.read_order.awaits_a_read() => {
+                    state.read_order.hold(entries.remove(position));
+                    while let Some(wc) = state.read_order.release() {
+                        entries.insert(position, wc);
                         position += 1;
                     }
                 }

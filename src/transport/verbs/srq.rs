@@ -2,8 +2,8 @@
 
 use super::{
     Verbs,
-    mr::Zone,
-    owned::{Handle, Owned, check},
+    mr::Pd,
+    owned::{Owned, Shared, check},
     post::PostReceive,
 };
 use crate::{
@@ -15,15 +15,15 @@ use ibv_srq_attr_mask as Mask;
 use rdma_sys::*;
 use std::{ffi::c_int, io, ptr::null_mut, sync::Arc};
 
-pub struct SharedQueue {
-    pub(super) queue: Handle<ibv_srq>,
+pub struct Srq {
+    pub(super) handle: Shared<ibv_srq>,
     pub(super) post_receive: PostReceive<ibv_srq>,
-    pub(super) owner: usize,
+    pub(super) context: usize,
     /// What the device gave, which may be more than was asked for.
     pub(super) posts: u32,
 }
 
-impl SharedQueue {
+impl Srq {
     fn modify(&self, mask: Mask, max_wr: u32, srq_limit: u32) -> io::Result<()> {
         let mut attributes = ibv_srq_attr {
             max_wr,
@@ -31,7 +31,7 @@ impl SharedQueue {
             srq_limit,
         };
         // SAFETY: the queue is alive.
-        check(unsafe { ibv_modify_srq(self.queue.raw(), &mut attributes, mask.0 as c_int) })
+        check(unsafe { ibv_modify_srq(self.handle.raw(), &mut attributes, mask.0 as c_int) })
     }
 
     pub(super) fn arm(&self, mark: u32) -> Result<()> {
@@ -41,12 +41,7 @@ impl SharedQueue {
 }
 
 impl Verbs {
-    pub(super) fn create_shared(
-        &mut self,
-        owner: usize,
-        zone: &Zone,
-        depth: Depth,
-    ) -> Result<SharedQueue> {
+    pub(super) fn create_shared(&mut self, context: usize, pd: &Pd, depth: Depth) -> Result<Srq> {
         let lacking = || Error::unsupported(format_args!("{} has no SRQs", self.device));
         let post_receive = self.device.context.ops.post_srq_recv.ok_or_else(lacking)?;
         let mut attributes = ibv_srq_init_attr {
@@ -58,23 +53,24 @@ impl Verbs {
             },
         };
         // SAFETY: the queue is new, and needs only its domain.
-        let queue = unsafe {
-            let queue = ibv_create_srq(zone.domain.raw(), &mut attributes);
-            Owned::adopt(queue, ibv_destroy_srq, vec![zone.domain.clone()])
+        let handle = unsafe {
+            let handle = ibv_create_srq(pd.handle.raw(), &mut attributes);
+            Owned::adopt(handle, ibv_destroy_srq, vec![pd.handle.clone()])
         };
         let object = "a shared receive queue";
-        let queue = queue.map_err(|error| self.device.refused(object, DAT_RESOURCE_SRQ, error))?;
-        self.shared_queues.insert(queue.raw().addr(), owner);
-        Ok(SharedQueue {
-            queue: Arc::new(queue),
+        let handle =
+            handle.map_err(|error| self.device.refused(object, DAT_RESOURCE_SRQ, error))?;
+        self.srqs.insert(handle.raw().addr(), context);
+        Ok(Srq {
+            handle: Arc::new(handle),
             post_receive,
-            owner,
+            context,
             posts: attributes.attr.max_wr.max(depth.posts),
         })
     }
 
-    pub(super) fn grow_shared(&mut self, shared: &mut SharedQueue, posts: u32) -> Result<()> {
-        if posts <= shared.posts {
+    pub(super) fn grow_shared(&mut self, srq: &mut Srq, posts: u32) -> Result<()> {
+        if posts <= srq.posts {
             return Ok(());
         }
         let cannot = |verbs: &Self, error: io::Error| match error.raw_os_error() {
@@ -86,18 +82,19 @@ impl Verbs {
                 verbs.device
             )),
         };
-        self.make_room_for_shared(shared.owner, posts)?;
-        let grown = shared.modify(Mask::IBV_SRQ_MAX_WR, posts, 0);
+        self.make_room_for_srq(srq.context, posts)?;
+        let grown = srq.modify(Mask::IBV_SRQ_MAX_WR, posts, 0);
         grown.map_err(|error| cannot(self, error))?;
-        shared.posts = posts;
+        srq.posts = posts;
         Ok(())
     }
 
-    pub(super) fn destroy_shared(&mut self, shared: SharedQueue) {
-        self.shared_queues.remove(&shared.queue.raw().addr());
+    pub(super) fn destroy_shared(&mut self, srq: Srq) {
+        self.srqs.remove(&srq.handle.raw().addr());
         self.notices.retain(|notice| match notice {
-            Notice::LowWatermark { shared_queue }
-            | Notice::SharedQueueFailed { shared_queue, .. } => *shared_queue != shared.owner,
+            Notice::LowWatermark { srq: other } | Notice::SrqFailed { srq: other, .. } => {
+                *other != srq.context
+            }
             _ => true,
         });
     }

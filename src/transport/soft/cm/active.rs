@@ -115,7 +115,7 @@ impl Soft {
             .control()
             .add(&socket, Token::Dial.of(index), interest)?;
         let reply = Greeting::from(process);
-        self.queues[index].phase = Phase::Dialing(Box::new(Dial {
+        self.qps[index].phase = Phase::Dialing(Box::new(Dial {
             socket,
             call,
             is_sent,
@@ -142,14 +142,13 @@ impl Soft {
             return self.end(index, ending_for(error));
         };
         call.redials += 1;
-        self.queues[index].phase = Phase::Redialing(Box::new(call));
+        self.qps[index].phase = Phase::Redialing(Box::new(call));
         self.timers.cancel(Timer::Handshake(index));
         self.set_timer(Timer::Redial(index), Duration::from_millis(delay));
     }
 
     pub(in crate::transport::soft) fn redial(&mut self, index: usize) {
-        if let Phase::Redialing(call) =
-            std::mem::replace(&mut self.queues[index].phase, Phase::Idle)
+        if let Phase::Redialing(call) = std::mem::replace(&mut self.qps[index].phase, Phase::Idle)
             && let Err(error) = self.place_call(index, *call)
         {
             self.end(index, ending_for(&error));
@@ -188,7 +187,7 @@ impl Soft {
     }
 
     fn take_dial(&mut self, index: usize) -> Option<Box<Dial>> {
-        let Phase::Dialing(dial) = std::mem::replace(&mut self.queues[index].phase, Phase::Idle)
+        let Phase::Dialing(dial) = std::mem::replace(&mut self.qps[index].phase, Phase::Idle)
         else {
             return None;
         };
@@ -223,8 +222,7 @@ impl Soft {
     }
 
     fn advance_dial(&mut self, index: usize) -> Result<(), Ending> {
-        let Some(Phase::Dialing(dial)) = self.queues.get_mut(index).map(|queue| &mut queue.phase)
-        else {
+        let Some(Phase::Dialing(dial)) = self.qps.get_mut(index).map(|qp| &mut qp.phase) else {
             return Ok(());
         };
         if !dial.is_sent {
@@ -286,9 +284,9 @@ impl Soft {
             (&dial.reply, &reply),
             dial.channel,
         )?;
-        let queue = &mut self.queues[index];
-        queue.outbound.may_send = true;
-        if let Some(link) = queue
+        let qp = &mut self.qps[index];
+        qp.outbound.may_send = true;
+        if let Some(link) = qp
             .link
             .as_mut()
             .filter(|_| reply.enhanced.is_some_and(|it| it.peer_to_peer))

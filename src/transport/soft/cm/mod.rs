@@ -6,7 +6,7 @@ mod mpa;
 mod passive;
 
 pub use active::{Call, Dial};
-pub use passive::{Arrival, Incoming, Listener};
+pub use passive::{Incoming, Listener, Unread};
 
 use super::{
     Soft,
@@ -55,11 +55,7 @@ impl Soft {
     }
 
     fn introduce(&mut self, index: usize, channel: &Channel) {
-        channel.introduce(
-            self.queues[index].outbound.scope,
-            index,
-            self.issuer.random(),
-        );
+        channel.introduce(self.qps[index].outbound.scope, index, self.issuer.random());
     }
 
     /// Gives the queue its link, made of what the peer sent. `channel` is for a local socket.
@@ -97,13 +93,13 @@ impl Soft {
         }
         log::info!(target: "cm", "connection with {}: over {way}", peer.ip());
         self.count_link(&link, 1);
-        let queue = &mut self.queues[index];
-        queue.outbound.read_depth = frame
+        let qp = &mut self.qps[index];
+        qp.outbound.read_depth = frame
             .enhanced
             .map_or(READ_DEPTH, |it| it.reads_in.min(READ_DEPTH));
-        queue.outbound.receipts.are_offered =
+        qp.outbound.receipts.are_offered =
             matches!(link, Link::Tcp(_)) && answers_empty_reads(frame);
-        queue.link = Some(link);
+        qp.link = Some(link);
         Ok(())
     }
 }

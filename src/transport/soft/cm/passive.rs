@@ -38,13 +38,13 @@ const RETRY_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(100);
 const ASSUMED_READY: Duration = Duration::from_millis(50);
 
 pub struct Listener {
-    owner: usize,
+    context: usize,
     /// TCP's, then the local one if there is one.
     sockets: Vec<Private<Socket>>,
 }
 
 /// A connection whose request is still being read.
-pub struct Arrival {
+pub struct Unread {
     socket: Private<Socket>,
     peer: SocketAddr,
     greeting: Greeting,
@@ -53,7 +53,7 @@ pub struct Arrival {
 }
 
 pub struct Incoming {
-    arrival: Arrival,
+    unread: Unread,
     request: Mpa,
 }
 
@@ -75,7 +75,7 @@ fn report_untaken(error: io::Error) {
 impl Soft {
     pub(in crate::transport::soft) fn open_listener(
         &mut self,
-        owner: usize,
+        context: usize,
         port: u16,
     ) -> Result<(usize, u16)> {
         let mut address = self.address;
@@ -111,7 +111,7 @@ impl Soft {
             added.map_err(|error| Error::listening(address, error))?;
         }
         Ok((
-            self.listeners.insert(Listener { owner, sockets }),
+            self.listeners.insert(Listener { context, sockets }),
             address.port(),
         ))
     }
@@ -126,7 +126,7 @@ impl Soft {
         let orphans = self
             .arrivals
             .iter()
-            .filter(|(_, arrival)| arrival.listener == index);
+            .filter(|(_, unread)| unread.listener == index);
         for orphan in orphans.map(|(index, _)| index).collect::<Vec<_>>() {
             self.take_arrival(orphan);
         }
@@ -169,79 +169,76 @@ impl Soft {
             (None, None) => return Ok(()),
         };
         if self.arrivals.len() >= MOST_ARRIVALS
-            && let Some((oldest, _)) = self
-                .arrivals
-                .iter()
-                .min_by_key(|(_, arrival)| arrival.since)
+            && let Some((oldest, _)) = self.arrivals.iter().min_by_key(|(_, unread)| unread.since)
         {
             log::warn!(
                 "listen: {MOST_ARRIVALS} connections have sent no request, so the oldest are dropped; see what makes them"
             );
             self.take_arrival(oldest);
         }
-        let token = Token::Arrival.of(self.arrivals.vacant_key());
+        let token = Token::Unread.of(self.arrivals.vacant_key());
         self.reactor
             .control()
             .add(&socket, token, Readiness::IN | Readiness::ET)?;
         let greeting = Greeting::from(process);
-        let index = self.arrivals.insert(Arrival {
+        let index = self.arrivals.insert(Unread {
             socket,
             peer,
             greeting,
             listener,
             since: Instant::now(),
         });
-        self.set_timer(Timer::Arrival(index), self.settings.handshake_timeout);
+        self.set_timer(Timer::Unread(index), self.settings.handshake_timeout);
         self.serve_arrival(index);
         Ok(())
     }
 
     /// Dropping the result closes the connection.
-    pub(in crate::transport::soft) fn take_arrival(&mut self, index: usize) -> Arrival {
-        let arrival = self.arrivals.remove(index);
-        self.reactor.control().remove(&arrival.socket);
-        self.timers.cancel(Timer::Arrival(index));
-        arrival
+    pub(in crate::transport::soft) fn take_arrival(&mut self, index: usize) -> Unread {
+        let unread = self.arrivals.remove(index);
+        self.reactor.control().remove(&unread.socket);
+        self.timers.cancel(Timer::Unread(index));
+        unread
     }
 
     pub(in crate::transport::soft) fn serve_arrival(&mut self, index: usize) {
-        let Some(arrival) = self.arrivals.get_mut(index) else {
+        let Some(unread) = self.arrivals.get_mut(index) else {
             return;
         };
-        let Some(outcome) = arrival.greeting.read(&arrival.socket, false).transpose() else {
+        let Some(outcome) = unread.greeting.read(&unread.socket, false).transpose() else {
             return;
         };
-        let mut arrival = self.take_arrival(index);
+        let mut unread = self.take_arrival(index);
         match outcome {
             Ok(request) if request.markers => {
                 log::error!(
                     "listen: a peer wants MPA markers, which we do not send; turn them off there"
                 );
-                self.send_reject(&arrival, &request, Vec::new());
+                self.send_reject(&unread, &request, Vec::new());
             }
             Ok(mut request) => {
-                if let Some(address) = arrival.greeting.address() {
-                    arrival.peer.set_ip(address);
+                if let Some(address) = unread.greeting.address() {
+                    unread.peer.set_ip(address);
                 }
                 take_scratch(&mut request.private_data);
                 self.catch_up();
-                self.notices.push_back(Notice::Request {
-                    listener: self.listeners[arrival.listener].owner,
-                    peer: arrival.peer,
+                self.notices.push_back(Notice::ConnRequest {
+                    listener: self.listeners[unread.listener].context,
+                    peer: unread.peer,
                     private_data: std::mem::take(&mut request.private_data),
-                    incoming: Box::new(Incoming { arrival, request }),
+                    incoming: Box::new(Incoming { unread, request }),
                 });
             }
             Err(Failure::OtherVersion(cause)) => {
                 log::error!("listen: {cause}");
                 // Our hello tells the peer the same.
-                self.send_reject(&arrival, &Mpa::default(), Vec::new());
+                self.send_reject(&unread, &Mpa::default(), Vec::new());
             }
             Err(Failure::Socket(error)) if error.raw_os_error() == Some(libc::EMFILE) => {
                 report_untaken(error);
             }
             Err(Failure::Invalid(why)) => {
-                log::info!(target: "cm", "connection from {}: dropped, as {why}", arrival.peer)
+                log::info!(target: "cm", "connection from {}: dropped, as {why}", unread.peer)
             }
             Err(_) => {}
         }
@@ -268,16 +265,16 @@ impl Soft {
         }
     }
 
-    fn send_reject(&self, arrival: &Arrival, request: &Mpa, private_data: Vec<u8>) {
+    fn send_reject(&self, unread: &Unread, request: &Mpa, private_data: Vec<u8>) {
         let reply = Mpa {
             reject: true,
             ..Self::reply_to(request, private_data)
         };
-        let local = arrival
+        let local = unread
             .greeting
             .process
             .map(|_| (self.address.ip(), &[][..]));
-        let _ = greeting::send(&arrival.socket, &reply, local);
+        let _ = greeting::send(&unread.socket, &reply, local);
     }
 
     pub(in crate::transport::soft) fn refuse(
@@ -287,7 +284,7 @@ impl Soft {
     ) {
         let data = private_data.map(|data| [&REJECT_PREFIX, data].concat());
         self.send_reject(
-            &incoming.arrival,
+            &incoming.unread,
             &incoming.request,
             data.unwrap_or_default(),
         );
@@ -308,7 +305,7 @@ impl Soft {
             return self.end(index, ending);
         }
         if awaits_ready {
-            self.queues[index].phase = Phase::AwaitingReady;
+            self.qps[index].phase = Phase::AwaitingReady;
             self.set_timer(Timer::Handshake(index), self.settings.handshake_timeout);
         } else {
             self.establish(index, 0, Vec::new());
@@ -319,15 +316,15 @@ impl Soft {
     fn send_accept(
         &mut self,
         index: usize,
-        Incoming { arrival, request }: Incoming,
+        Incoming { unread, request }: Incoming,
         private_data: &[u8],
     ) -> io::Result<()> {
-        let Arrival {
+        let Unread {
             socket,
             peer,
             greeting,
             ..
-        } = arrival;
+        } = unread;
         let file = greeting
             .process
             .map(|_| greeting.files.get(1).ok_or(io::ErrorKind::InvalidData))
@@ -339,7 +336,7 @@ impl Soft {
         self.attach(index, (socket, peer), (&greeting, &request), channel)?;
         let files: Vec<_> = self.board_file.iter().map(AsFd::as_fd).collect();
         let local = greeting.process.map(|_| (self.address.ip(), &files[..]));
-        let socket = self.queues[index]
+        let socket = self.qps[index]
             .link
             .as_ref()
             .ok_or(io::ErrorKind::NotConnected)?

@@ -7,7 +7,7 @@ use super::{Common, Inbound, Outbound, Progress, Receives};
 use crate::{
     fifo::Fifo,
     transport::{
-        Depth, Extent, Lane, Posting, Remote, Request, Rights, Segment, Tag, Work,
+        Access, Depth, Extent, Opcode, Remote, SendWr, Sge, WqType, WrHeader, WrId,
         soft::{
             keys::{Issuer, Scope},
             link::Link,
@@ -23,41 +23,40 @@ use std::ops::Range;
 const SLOT: usize = 256;
 const UNTOUCHED: u8 = 0xa5;
 const SCOPE: Scope = Scope {
-    zone: 1,
+    pd: 1,
     connection: 1,
 };
 
 /// Each takes every other slot. The last has the receives and the read.
-const REGIONS: [(Rights, u32); 5] = [
-    (Rights::REMOTE_WRITE, SCOPE.zone),
-    (Rights::REMOTE_ATOMIC, SCOPE.zone),
-    (Rights::REMOTE_READ, SCOPE.zone),
-    (Rights::REMOTE_WRITE, SCOPE.zone + 1),
-    (Rights::LOCAL_WRITE, SCOPE.zone),
+const REGIONS: [(Access, u32); 5] = [
+    (Access::REMOTE_WRITE, SCOPE.pd),
+    (Access::REMOTE_ATOMIC, SCOPE.pd),
+    (Access::REMOTE_READ, SCOPE.pd),
+    (Access::REMOTE_WRITE, SCOPE.pd + 1),
+    (Access::LOCAL_WRITE, SCOPE.pd),
 ];
 const LOCAL: usize = 4;
 const POSTED: [Range<usize>; 3] = [0..40, 64..104, 128..168];
 
-fn start_of(region: usize) -> usize {
-    (2 * region + 1) * SLOT
+fn start_of(mr: usize) -> usize {
+    (2 * mr + 1) * SLOT
 }
 
 fn may_change(offset: usize) -> bool {
-    let inside =
-        |region, part: &Range<usize>| part.contains(&offset.wrapping_sub(start_of(region)));
+    let inside = |mr, part: &Range<usize>| part.contains(&offset.wrapping_sub(start_of(mr)));
     inside(0, &(0..SLOT)) || inside(1, &(0..SLOT)) || POSTED.iter().any(|part| inside(LOCAL, part))
 }
 
 /// A frame and its payload from six bytes. Most name a real key, and a place near its region.
 fn frame_from(
-    [code, flags, region, offset, length, slack]: [u8; 6],
+    [code, flags, mr, offset, length, slack]: [u8; 6],
     (base, keys): (u64, &[u32]),
 ) -> (Frame, Vec<u8>) {
     let (op, solicited) = Op::from_code(code % 12).unwrap_or((Op::Write, false));
-    let region = usize::from(region) % (keys.len() + 1);
+    let mr = usize::from(mr) % (keys.len() + 1);
     let target = Remote {
-        address: base + (start_of(region) + usize::from(offset) * 3 / 2) as u64 - 64,
-        key: keys.get(region).copied().unwrap_or(slack.into()),
+        address: base + (start_of(mr) + usize::from(offset) * 3 / 2) as u64 - 64,
+        key: keys.get(mr).copied().unwrap_or(slack.into()),
     };
     let in_message = |key| Remote {
         address: if flags & 2 == 0 { 0 } else { offset.into() },
@@ -103,30 +102,25 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     let base = block.as_mut_ptr().expose_provenance() as u64;
     let mut common = Common {
         board: Board::private().unwrap(),
-        shared_receives: slab::Slab::new(),
-        completions: Fifo::new(8),
+        srqs: slab::Slab::new(),
+        wcs: Fifo::new(8),
         chores: Vec::new(),
         messages: 0,
     };
     let mut issuer = Issuer::new(common.board.keys(), common.board.entries()).unwrap();
     let keys: Vec<_> = (REGIONS.iter().enumerate())
-        .map(|(region, &(rights, zone))| {
+        .map(|(mr, &(access, pd))| {
             let extent = Extent {
-                address: base + start_of(region) as u64,
+                address: base + start_of(mr) as u64,
                 length: SLOT as u64,
-                rights,
+                access,
                 zero_based: false,
             };
             let connection = 0;
-            issuer.issue(
-                common.board.keys(),
-                Scope { zone, connection },
-                extent,
-                false,
-            )
+            issuer.issue(common.board.keys(), Scope { pd, connection }, extent, false)
         })
         .collect();
-    let [first, second, read] = POSTED.map(|part| Segment {
+    let [first, second, read] = POSTED.map(|part| Sge {
         address: base + (start_of(LOCAL) + part.start) as u64,
         length: part.len() as u32,
         key: keys[LOCAL],
@@ -152,22 +146,20 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
         posts: 4,
         segments: 1,
     };
-    let (mut receives, mut outbound) = (
-        Receives::new(SCOPE.zone, depth),
-        Outbound::new(SCOPE, depth),
-    );
-    let tag = Tag::new(Lane::Request, 0, 0);
+    let (mut receives, mut outbound) =
+        (Receives::new(SCOPE.pd, depth), Outbound::new(SCOPE, depth));
+    let wr_id = WrId::new(WqType::Send, 0, 0);
     for segment in [first, second] {
         receives
-            .post(common.board.memory(), tag, &[segment])
+            .post(common.board.memory(), wr_id, &[segment])
             .unwrap();
     }
-    let request = Request {
-        posting: Posting {
-            tag,
+    let request = SendWr {
+        header: WrHeader {
+            wr_id,
             ..super::outbound::OWN
         },
-        work: Work::Read(Remote { address: 0, key: 9 }),
+        opcode: Opcode::Read(Remote { address: 0, key: 9 }),
         segments: &[read],
         length: read.length,
     };
@@ -177,10 +169,10 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     let _ = link.receive(&mut Inbound {
         progress: &mut Progress::default(),
         receives: &mut receives,
-        shared: None,
+        srq: None,
         outbound: &mut outbound,
         common: &mut common,
-        source: 0,
+        qp_num: 0,
     });
     let _ = outbound.transmit(&mut link, &mut common);
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     abi::*,
     transport::{
-        Arrival, Completion, Remote, Rights, Segment,
+        Access, RecvOpcode, Remote, Sge, Wc,
         soft::{
             message::{Frame, Halt, Op, Sink, Violation, take_in_steps},
             span::{Span, Spans, scatter},
@@ -51,11 +51,11 @@ impl Default for Progress {
 pub struct Inbound<'a> {
     pub progress: &'a mut Progress,
     pub receives: &'a mut Receives,
-    pub shared: Option<usize>,
+    pub srq: Option<usize>,
     pub outbound: &'a mut Outbound,
     pub common: &'a mut Common,
-    /// For `Completion::source`.
-    pub source: u32,
+    /// For `Wc::qp_num`.
+    pub qp_num: u32,
 }
 
 impl Sink for Inbound<'_> {
@@ -91,7 +91,7 @@ impl Sink for Inbound<'_> {
             Op::Send | Op::SendAndInvalidate if !frame.last => progress.send_offset += frame.length,
             Op::Send => {
                 let length = std::mem::take(&mut progress.send_offset) + frame.length;
-                self.deliver(frame, length, Arrival::Send);
+                self.deliver(frame, length, RecvOpcode::Send);
             }
             _ => return self.complete_other(frame),
         }
@@ -107,7 +107,7 @@ impl Sink for Inbound<'_> {
             Op::Send if let Some(target) = self.target_of_whole_send(frame) => {
                 target.fill(payload, false);
                 self.common.messages += 1;
-                self.deliver(frame, frame.length, Arrival::Send);
+                self.deliver(frame, frame.length, RecvOpcode::Send);
                 return Ok(());
             }
             _ => return take_in_steps(self, &{ *frame }, payload),
@@ -125,7 +125,7 @@ impl Inbound<'_> {
             key: frame.key,
         };
         let (memory, scope) = (self.common.board.memory(), self.outbound.scope);
-        let all = memory.span(place, frame.reach, scope, Rights::REMOTE_WRITE)?;
+        let all = memory.span(place, frame.reach, scope, Access::REMOTE_WRITE)?;
         Ok(all.split(frame.length as usize).0)
     }
 
@@ -137,23 +137,23 @@ impl Inbound<'_> {
         if !is_whole || self.progress.dropping || frame.length > segment.length {
             return None;
         }
-        let used = Segment {
+        let used = Sge {
             length: frame.length,
             ..segment
         };
         let memory = self.common.board.memory();
         memory
-            .segment(used, self.receives.scope, Rights::LOCAL_WRITE)
+            .segment(used, self.receives.scope, Access::LOCAL_WRITE)
             .ok()
     }
 
     /// Makes sure of a receive for the message that is beginning, unless it is to be dropped.
     #[cold]
     fn find_receive(&mut self) -> Result<(), Halt> {
-        if let Some(shared) = self.shared.filter(|_| !self.progress.dropping) {
-            let shared = &mut self.common.shared_receives[shared];
-            if shared.hand_over(self.receives) {
-                self.common.chores.push(Chore::LowWatermark(shared.owner));
+        if let Some(srq) = self.srq.filter(|_| !self.progress.dropping) {
+            let srq = &mut self.common.srqs[srq];
+            if srq.hand_over(self.receives) {
+                self.common.chores.push(Chore::LowWatermark(srq.context));
             }
         }
         if self.receives.oldest().is_none() {
@@ -185,10 +185,10 @@ impl Inbound<'_> {
         if end > receive.capacity {
             return self.fail_receive(DAT_DTO_ERR_LOCAL_LENGTH, Violation::TOO_LONG);
         }
-        let access = (self.receives.scope, Rights::LOCAL_WRITE);
+        let permit = (self.receives.scope, Access::LOCAL_WRITE);
         match resolve(
             self.common.board.memory(),
-            access,
+            permit,
             segments,
             (offset + done, frame.length - done),
             spans,
@@ -204,10 +204,10 @@ impl Inbound<'_> {
         status: DAT_DTO_COMPLETION_STATUS,
         violation: Violation,
     ) -> Result<(), Halt> {
-        if let Some(tag) = self.receives.pop() {
-            self.common.completions.push(Completion {
-                source: self.source,
-                ..Completion::plain(tag, status)
+        if let Some(wr_id) = self.receives.pop() {
+            self.common.wcs.push(Wc {
+                qp_num: self.qp_num,
+                ..Wc::plain(wr_id, status)
             });
         }
         Err(violation.into())
@@ -215,18 +215,18 @@ impl Inbound<'_> {
 
     /// Once one message has been dropped so are the rest, for what is received has no gaps.
     #[inline(always)]
-    fn deliver(&mut self, frame: &Frame, length: u32, arrival: Arrival) {
+    fn deliver(&mut self, frame: &Frame, length: u32, opcode: RecvOpcode) {
         if !self.progress.dropping
-            && let Some(tag) = self.receives.pop()
+            && let Some(wr_id) = self.receives.pop()
         {
-            let (solicited, source) = (frame.solicited, self.source);
-            self.common.completions.push(Completion {
-                tag,
+            let (solicited, qp_num) = (frame.solicited, self.qp_num);
+            self.common.wcs.push(Wc {
+                wr_id,
                 status: DAT_DTO_SUCCESS,
                 length,
-                arrival,
+                opcode,
                 solicited,
-                source,
+                qp_num,
             });
         }
     }
@@ -250,10 +250,10 @@ impl Inbound<'_> {
         if !is_in_place || frame.length > left || frame.last && frame.length != left {
             return self.fail_response(DAT_DTO_ERR_BAD_RESPONSE, Violation::BOUNDS);
         }
-        let access = (self.outbound.scope, Rights::LOCAL_WRITE);
+        let permit = (self.outbound.scope, Access::LOCAL_WRITE);
         match resolve(
             self.common.board.memory(),
-            access,
+            permit,
             asked.segments,
             (offset + done, frame.length - done),
             spans,
@@ -312,12 +312,12 @@ impl Inbound<'_> {
             Op::ReadResponse => self.progress.response_offset += frame.length,
             Op::ReadRequest => {
                 let read = ReadRequest::decode(Fields(&control));
-                memory.span(read.source, read.length, scope, Rights::REMOTE_READ)?;
+                memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
                 self.outbound.responses.push(Response::Read(read))?;
             }
             Op::AtomicRequest => {
                 let request = AtomicRequest::decode(Fields(&control)).ok_or(Violation::OPCODE)?;
-                let word = memory.span(request.target, 8, scope, Rights::REMOTE_ATOMIC)?;
+                let word = memory.span(request.target, 8, scope, Access::REMOTE_ATOMIC)?;
                 let original = word
                     .update_word(|old| request.apply(old))
                     .ok_or(Violation::BOUNDS)?;
@@ -330,7 +330,7 @@ impl Inbound<'_> {
             Op::Immediate => {
                 let data = u32::from_ne_bytes([control[0], control[1], control[2], control[3]]);
                 let length = std::mem::take(&mut self.progress.write_length);
-                self.deliver(frame, length, Arrival::WriteWithImmediate(data));
+                self.deliver(frame, length, RecvOpcode::WriteWithImmediate(data));
             }
             Op::SendAndInvalidate => {
                 let length = std::mem::take(&mut self.progress.send_offset) + frame.length;
@@ -339,7 +339,7 @@ impl Inbound<'_> {
                 }
                 self.common.board.keys().suspend(frame.key);
                 self.common.chores.push(Chore::Revoke(frame.key));
-                self.deliver(frame, length, Arrival::Invalidated(frame.key));
+                self.deliver(frame, length, RecvOpcode::Invalidated(frame.key));
             }
             _ => {
                 return Err(Halt::Told(Violation(u16::from_be_bytes([
@@ -357,10 +357,10 @@ impl Inbound<'_> {
             .asked()
             .filter(|asked| !asked.is_read && asked.id == id);
         let (segments, mut spans) = (asked.ok_or(Violation::OPCODE)?.segments, Spans::new());
-        let access = (self.outbound.scope, Rights::LOCAL_WRITE);
+        let permit = (self.outbound.scope, Access::LOCAL_WRITE);
         if resolve(
             self.common.board.memory(),
-            access,
+            permit,
             segments,
             (0, 8),
             &mut spans,

@@ -14,7 +14,7 @@ pub use control::READ_REQUEST;
 pub use inbound::{Inbound, Progress};
 pub use outbound::Outbound;
 pub use receipts::{receipt_in, receipt_request};
-pub use receives::{Receives, SharedReceives};
+pub use receives::{Receives, Srq};
 pub use responses::{MOST_RESPONSES, READ_DEPTH};
 
 use super::{
@@ -26,15 +26,15 @@ use super::{
 };
 use crate::{
     fifo::Fifo,
-    transport::{Completion, Rights, Segment},
+    transport::{Access, Sge, Wc},
 };
 use slab::Slab;
 
 /// What all of an adapter's connections use.
 pub struct Common {
     pub board: Board,
-    pub shared_receives: Slab<SharedReceives>,
-    pub completions: Fifo<Completion>,
+    pub srqs: Slab<Srq>,
+    pub wcs: Fifo<Wc>,
     /// Work for the adapter that arises inside a connection.
     pub chores: Vec<Chore>,
     /// Requests posted and frames taken, since they were last counted.
@@ -51,8 +51,8 @@ pub enum Chore {
 /// Fills `spans` with the memory of `count` bytes of `segments`, after the first `skip`.
 pub fn resolve(
     memory: Memory<'_>,
-    (scope, rights): (Scope, Rights),
-    segments: &[Segment],
+    (scope, access): (Scope, Access),
+    segments: &[Sge],
     (mut skip, mut count): (u32, u32),
     spans: &mut Spans,
 ) -> Result<(), Violation> {
@@ -62,12 +62,12 @@ pub fn resolve(
         let length = count.min(segment.length - skipped);
         (skip, count) = (skip - skipped, count - length);
         if length != 0 {
-            let part = Segment {
+            let part = Sge {
                 address: segment.address.wrapping_add(skipped.into()),
                 length,
                 key: segment.key,
             };
-            spans.push(memory.segment(part, scope, rights)?);
+            spans.push(memory.segment(part, scope, access)?);
         }
     }
     Ok(())

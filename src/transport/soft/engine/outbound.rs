@@ -15,8 +15,7 @@ use crate::{
     abi::*,
     fifo::Fifo,
     transport::{
-        Completion, Depth, Lane, Posted, Posting, Refusal, Remote, Request, Rights, Segment, Tag,
-        Work,
+        Access, Depth, Opcode, PostError, Posted, Remote, SendWr, Sge, Wc, WqType, WrHeader, WrId,
         soft::{
             keys::Scope,
             link::Link,
@@ -43,9 +42,9 @@ enum Awaits {
 
 #[derive(Clone, Copy)]
 struct Pending {
-    posting: Posting,
+    header: WrHeader,
     /// `None` for a bind, which only keeps its place in the order.
-    work: Option<Work>,
+    opcode: Option<Opcode>,
     length: u32,
     /// Counted from the first segment ever queued.
     first_segment: usize,
@@ -58,7 +57,7 @@ pub struct Asked<'a> {
     pub is_read: bool,
     pub id: u32,
     pub length: u32,
-    pub segments: &'a [Segment],
+    pub segments: &'a [Sge],
 }
 
 pub struct Outbound {
@@ -69,7 +68,7 @@ pub struct Outbound {
     /// Something has left that the peer may not have taken yet.
     pub has_sent: bool,
     requests: Fifo<Pending>,
-    segments: Fifo<Segment>,
+    segments: Fifo<Sge>,
     segments_retired: usize,
     /// How many of `requests` have left.
     sent: usize,
@@ -123,7 +122,7 @@ impl Outbound {
 
     pub fn has_consumer_requests(&self) -> bool {
         let mut requests = self.requests.as_slice().iter();
-        requests.any(|request| request.posting.tag.lane() == Lane::Request)
+        requests.any(|request| request.header.wr_id.wq_type() == WqType::Send)
     }
 
     /// With nothing ahead of it, a send or a write of one segment leaves here, and usually finishes.
@@ -133,42 +132,42 @@ impl Outbound {
         &mut self,
         link: &mut Link,
         common: &Common,
-        request: Request<'_>,
-    ) -> Result<Posted, Refusal> {
-        let (memory, rights) = (common.board.memory(), local_rights(&request.work));
-        let check = |&segment| memory.segment(segment, self.scope, rights);
+        request: SendWr<'_>,
+    ) -> Result<Posted, PostError> {
+        let (memory, access) = (common.board.memory(), local_access(&request.opcode));
+        let check = |&segment| memory.segment(segment, self.scope, access);
         let mut span = None;
         for segment in request.segments {
-            span = Some(check(segment).map_err(|_| Refusal::BadSegment)?);
+            span = Some(check(segment).map_err(|_| PostError::BadSegment)?);
         }
         self.has_sent = true;
-        match (is_write(&request.work), request.posting.reported) {
+        match (is_write(&request.opcode), request.header.reported) {
             (true, reported) => self.has_written = !reported,
-            (false, true) if self.has_written => self.confirm_writes(link, asks(&request.work)),
+            (false, true) if self.has_written => self.confirm_writes(link, asks(&request.opcode)),
             _ => {}
         }
         let mut outcome = None;
-        if let (Work::Send | Work::Write(_), Some(span), [_]) =
-            (request.work, span, request.segments)
+        if let (Opcode::Send | Opcode::Write(_), Some(span), [_]) =
+            (request.opcode, span, request.segments)
             && self.is_idle()
             && self.may_send
-            && common.completions.is_empty()
+            && common.wcs.is_empty()
         {
-            let message = self.message(link, &request.work, request.length, request.posting);
+            let message = self.message(link, &request.opcode, request.length, request.header);
             match link.transmit_at_once(message, span) {
-                Sent::Done if !is_awaited(&request.work, request.posting) => {
+                Sent::Done if !is_awaited(&request.opcode, request.header) => {
                     return Ok(Posted::Done);
                 }
                 sent => outcome = Some(sent),
             }
         }
-        let Request {
-            posting,
-            work,
+        let SendWr {
+            header,
+            opcode,
             segments,
             length,
         } = request;
-        self.queue(posting, Some(work), segments, length);
+        self.enqueue(header, Some(opcode), segments, length);
         if let Some(sent) = outcome {
             self.note_sent(link, sent, false);
         }
@@ -176,16 +175,16 @@ impl Outbound {
     }
 
     #[inline(always)]
-    pub fn queue(
+    pub fn enqueue(
         &mut self,
-        posting: Posting,
-        work: Option<Work>,
-        segments: &[Segment],
+        header: WrHeader,
+        opcode: Option<Opcode>,
+        segments: &[Sge],
         length: u32,
     ) {
         self.requests.push(Pending {
-            posting,
-            work,
+            header,
+            opcode,
             length,
             first_segment: self.segments_retired + self.segments.len(),
             segments: segments.len(),
@@ -195,8 +194,8 @@ impl Outbound {
     }
 
     /// Queues an empty read or write, of which neither consumer learns.
-    pub fn queue_own(&mut self, work: Work) {
-        self.queue(OWN, Some(work), &[], 0);
+    pub fn enqueue_own(&mut self, opcode: Opcode) {
+        self.enqueue(OWN, Some(opcode), &[], 0);
     }
 
     /// To be called before a request that the consumer will see complete, and that is no write.
@@ -206,18 +205,18 @@ impl Outbound {
         let are_placed =
             !self.has_unsent() && link.shm().is_some_and(|link| link.has_passed(link.mark()));
         if std::mem::take(&mut self.has_written) && !asks && !are_placed {
-            let posting = Posting {
+            let header = WrHeader {
                 reported: true,
                 ..OWN
             };
-            self.queue(posting, Some(Work::Write(NOWHERE)), &[], 0);
+            self.enqueue(header, Some(Opcode::Write(NOWHERE)), &[], 0);
         }
     }
 
     /// For the next request.
     fn is_awaited(&self, request: &Pending) -> bool {
         !self.immediate_is_next
-            && (request.work).is_some_and(|work| is_awaited(&work, request.posting))
+            && (request.opcode).is_some_and(|opcode| is_awaited(&opcode, request.header))
     }
 
     /// The peer would take one more read.
@@ -226,15 +225,15 @@ impl Outbound {
     }
 
     #[inline(always)]
-    fn message(&self, link: &Link, work: &Work, length: u32, posting: Posting) -> Frame {
+    fn message(&self, link: &Link, opcode: &Opcode, length: u32, header: WrHeader) -> Frame {
         let can_tell = || matches!(link, Link::Shm(_)) || self.receipts.are_offered;
         Frame {
-            is_awaited: is_awaited(work, posting) && can_tell(),
-            ..data_message(work, length, posting.solicited)
+            is_awaited: is_awaited(opcode, header) && can_tell(),
+            ..data_message(opcode, length, header.solicited)
         }
     }
 
-    fn segments_of(&self, request: &Pending) -> &[Segment] {
+    fn segments_of(&self, request: &Pending) -> &[Sge] {
         &self.segments.as_slice()[request.first_segment - self.segments_retired..]
             [..request.segments]
     }
@@ -259,8 +258,8 @@ impl Outbound {
     }
 
     fn send_response(&mut self, link: &mut Link, common: &Common) -> Result<bool, Halt> {
-        let access = (common.board.memory(), self.scope);
-        self.responses.send_oldest(link, access, &mut self.loans)
+        let permit = (common.board.memory(), self.scope);
+        self.responses.send_oldest(link, permit, &mut self.loans)
     }
 
     /// Returns whether anything has left.
@@ -268,26 +267,26 @@ impl Outbound {
         let Some(&request) = self.requests.as_slice().get(self.sent) else {
             return Ok(false);
         };
-        let Posting {
+        let WrHeader {
             solicited,
             fenced,
-            tag,
+            wr_id,
             ..
-        } = request.posting;
-        let asks = request.work.as_ref().is_some_and(asks);
+        } = request.header;
+        let asks = request.opcode.as_ref().is_some_and(asks);
         let is_awaited = self.is_awaited(&request);
         let reads = asks || is_awaited && self.receipts.are_offered;
         if fenced && self.reads_in_flight != 0 || reads && !self.may_ask() {
             return Ok(false);
         }
-        let Some(work) = request.work else {
+        let Some(opcode) = request.opcode else {
             return Ok(self.note_sent(link, Sent::Done, false));
         };
         let mut spans = Spans::new();
-        let access = (self.scope, local_rights(&work));
+        let permit = (self.scope, local_access(&opcode));
         if resolve(
             common.board.memory(),
-            access,
+            permit,
             self.segments_of(&request),
             (0, u32::MAX),
             &mut spans,
@@ -298,22 +297,22 @@ impl Outbound {
             self.fail_through(self.sent, DAT_DTO_ERR_LOCAL_PROTECTION, common);
             return Err(Violation::LOCAL_FAULT.into());
         }
-        let message = self.message(link, &work, request.length, request.posting);
-        let may_go_directly = matches!(work, Work::Write(_) | Work::Read(_))
+        let message = self.message(link, &opcode, request.length, request.header);
+        let may_go_directly = matches!(opcode, Opcode::Write(_) | Opcode::Read(_))
             && self.reads_in_flight == 0
             && !self.mid_request;
         if may_go_directly && link.try_directly(&message, &spans) {
             return Ok(self.note_sent(link, Sent::Done, false));
         }
-        let id = tag.serial() as u32;
-        let sent = match work {
-            Work::WriteWithImmediate(_, data) if self.immediate_is_next => send_control(
+        let id = wr_id.serial() as u32;
+        let sent = match opcode {
+            Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => send_control(
                 link,
                 Op::Immediate,
                 solicited,
                 &control::join(&[&data.to_ne_bytes(), &[0; 4]]),
             ),
-            Work::Read(source) => {
+            Opcode::Read(source) => {
                 let read = ReadRequest {
                     sink: READ_SINK,
                     length: request.length,
@@ -321,13 +320,13 @@ impl Outbound {
                 };
                 send_control(link, Op::ReadRequest, false, &read.encode())
             }
-            Work::FetchAndAdd(target, operand) => send_control(
+            Opcode::FetchAndAdd(target, operand) => send_control(
                 link,
                 Op::AtomicRequest,
                 false,
                 &AtomicRequest::fetch_and_add(id, target, operand).encode(),
             ),
-            Work::CompareAndSwap {
+            Opcode::CompareAndSwap {
                 remote,
                 compare,
                 swap,
@@ -366,8 +365,8 @@ impl Outbound {
             }
             Sent::Done => {}
         }
-        self.immediate_is_next =
-            matches!(request.work, Some(Work::WriteWithImmediate(..))) && !self.immediate_is_next;
+        self.immediate_is_next = matches!(request.opcode, Some(Opcode::WriteWithImmediate(..)))
+            && !self.immediate_is_next;
         self.mid_request = self.immediate_is_next;
         self.sent += usize::from(!self.immediate_is_next);
         true
@@ -396,9 +395,7 @@ impl Outbound {
             self.sent = self.sent.saturating_sub(1);
             self.segments.skip(request.segments);
             self.segments_retired += request.segments;
-            common
-                .completions
-                .push(Completion::plain(request.posting.tag, status));
+            common.wcs.push(Wc::plain(request.header.wr_id, status));
         }
     }
 
@@ -432,8 +429,8 @@ impl Outbound {
     pub fn asked(&self) -> Option<Asked<'_>> {
         let request = &self.requests.as_slice()[self.oldest_asking()?];
         Some(Asked {
-            is_read: matches!(request.work, Some(Work::Read(_))),
-            id: request.posting.tag.serial() as u32,
+            is_read: matches!(request.opcode, Some(Opcode::Read(_))),
+            id: request.header.wr_id.serial() as u32,
             length: request.length,
             segments: self.segments_of(request),
         })
@@ -451,8 +448,8 @@ impl Outbound {
     }
 }
 
-pub const OWN: Posting = Posting {
-    tag: Tag::new(Lane::Internal, 0, 0),
+pub const OWN: WrHeader = WrHeader {
+    wr_id: WrId::new(WqType::Internal, 0, 0),
     signalled: false,
     reported: false,
     solicited: false,
@@ -460,39 +457,41 @@ pub const OWN: Posting = Posting {
 };
 
 #[inline(always)]
-fn is_write(work: &Work) -> bool {
-    matches!(work, Work::Write(_) | Work::WriteWithImmediate(..))
+fn is_write(opcode: &Opcode) -> bool {
+    matches!(opcode, Opcode::Write(_) | Opcode::WriteWithImmediate(..))
 }
 
 /// It completes only once the peer has placed it.
 #[inline(always)]
-fn is_awaited(work: &Work, posting: Posting) -> bool {
-    is_write(work) && posting.reported
+fn is_awaited(opcode: &Opcode, header: WrHeader) -> bool {
+    is_write(opcode) && header.reported
 }
 
 /// It completes with a response.
 #[inline(always)]
-fn asks(work: &Work) -> bool {
-    local_rights(work) == Rights::LOCAL_WRITE
+fn asks(opcode: &Opcode) -> bool {
+    local_access(opcode) == Access::LOCAL_WRITE
 }
 
 #[inline(always)]
-fn local_rights(work: &Work) -> Rights {
-    match work {
-        Work::Read(_) | Work::FetchAndAdd(..) | Work::CompareAndSwap { .. } => Rights::LOCAL_WRITE,
-        _ => Rights::LOCAL_READ,
+fn local_access(opcode: &Opcode) -> Access {
+    match opcode {
+        Opcode::Read(_) | Opcode::FetchAndAdd(..) | Opcode::CompareAndSwap { .. } => {
+            Access::LOCAL_WRITE
+        }
+        _ => Access::LOCAL_READ,
     }
 }
 
-/// The message that moves `work`'s data. For a read, only the place and length count.
+/// The message that moves `opcode`'s data. For a read, only the place and length count.
 #[inline(always)]
-fn data_message(work: &Work, length: u32, solicited: bool) -> Frame {
-    match *work {
-        Work::Write(remote) | Work::WriteWithImmediate(remote, _) => {
+fn data_message(opcode: &Opcode, length: u32, solicited: bool) -> Frame {
+    match *opcode {
+        Opcode::Write(remote) | Opcode::WriteWithImmediate(remote, _) => {
             Frame::message(Op::Write, remote, length)
         }
-        Work::Read(remote) => Frame::message(Op::ReadRequest, remote, length),
-        Work::SendAndInvalidate(key) => Frame {
+        Opcode::Read(remote) => Frame::message(Op::ReadRequest, remote, length),
+        Opcode::SendAndInvalidate(key) => Frame {
             solicited,
             key,
             ..Frame::untagged(Op::SendAndInvalidate, length)

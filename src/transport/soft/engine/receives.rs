@@ -3,7 +3,7 @@
 use crate::{
     fifo::Fifo,
     transport::{
-        Depth, Refusal, Rights, Segment, Tag,
+        Access, Depth, PostError, Sge, WrId,
         soft::keys::{Memory, Scope},
     },
 };
@@ -11,26 +11,23 @@ use std::{collections::VecDeque, slice};
 
 #[derive(Clone, Copy)]
 pub struct Receive {
-    pub tag: Tag,
+    pub wr_id: WrId,
     pub capacity: u32,
     /// How many segments it has in `Receives::scattered`. If none, it has just `only`.
     scattered: u32,
-    only: Segment,
+    only: Sge,
 }
 
 pub struct Receives {
     pub scope: Scope,
     posted: Fifo<Receive>,
-    scattered: Fifo<Segment>,
+    scattered: Fifo<Sge>,
 }
 
 impl Receives {
-    pub fn new(zone: u32, depth: Depth) -> Self {
+    pub fn new(pd: u32, depth: Depth) -> Self {
         let mut receives = Self {
-            scope: Scope {
-                zone,
-                connection: 0,
-            },
+            scope: Scope { pd, connection: 0 },
             posted: Fifo::new(depth.posts as usize),
             scattered: Fifo::new(0),
         };
@@ -50,26 +47,26 @@ impl Receives {
     pub fn post(
         &mut self,
         memory: Memory<'_>,
-        tag: Tag,
-        segments: &[Segment],
-    ) -> Result<(), Refusal> {
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
         for &segment in segments {
             memory
-                .segment(segment, self.scope, Rights::LOCAL_WRITE)
-                .map_err(|_| Refusal::BadSegment)?;
+                .segment(segment, self.scope, Access::LOCAL_WRITE)
+                .map_err(|_| PostError::BadSegment)?;
         }
-        self.push(tag, segments);
+        self.push(wr_id, segments);
         Ok(())
     }
 
     #[inline(always)]
-    fn push(&mut self, tag: Tag, segments: &[Segment]) {
+    fn push(&mut self, wr_id: WrId, segments: &[Sge]) {
         let (only, scattered) = match *segments {
             [only] => (only, &[][..]),
-            _ => (Segment::default(), segments),
+            _ => (Sge::default(), segments),
         };
         self.posted.push(Receive {
-            tag,
+            wr_id,
             capacity: segments.iter().map(|segment| segment.length).sum(),
             scattered: scattered.len() as u32,
             only,
@@ -78,7 +75,7 @@ impl Receives {
     }
 
     #[inline(always)]
-    pub fn oldest(&self) -> Option<(&Receive, &[Segment])> {
+    pub fn oldest(&self) -> Option<(&Receive, &[Sge])> {
         let receive = self.posted.front()?;
         let segments = match receive.scattered {
             0 => slice::from_ref(&receive.only),
@@ -89,23 +86,23 @@ impl Receives {
 
     /// The segment of the oldest receive, if it has just one.
     #[inline(always)]
-    pub fn oldest_segment(&self) -> Option<Segment> {
+    pub fn oldest_segment(&self) -> Option<Sge> {
         let receive = self.posted.front()?;
         (receive.scattered == 0).then_some(receive.only)
     }
 
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Tag> {
+    pub fn pop(&mut self) -> Option<WrId> {
         let receive = self.posted.pop()?;
         if receive.scattered != 0 {
             self.scattered.skip(receive.scattered as usize);
         }
-        Some(receive.tag)
+        Some(receive.wr_id)
     }
 }
 
-pub struct SharedReceives {
-    pub owner: usize,
+pub struct Srq {
+    pub context: usize,
     pub depth: Depth,
     pub receives: Receives,
     /// 0 when it is not armed.
@@ -114,13 +111,13 @@ pub struct SharedReceives {
     pub stalled: VecDeque<usize>,
 }
 
-impl SharedReceives {
+impl Srq {
     /// Moves the oldest receive to `taker`. Returns whether that crossed the armed watermark.
     pub fn hand_over(&mut self, taker: &mut Receives) -> bool {
         let Some((receive, segments)) = self.receives.oldest() else {
             return false;
         };
-        taker.push(receive.tag, segments);
+        taker.push(receive.wr_id, segments);
         self.receives.pop();
         let crossed = self.receives.posted.len() < self.low_watermark as usize;
         if crossed {

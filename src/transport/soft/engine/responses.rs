@@ -6,7 +6,7 @@ use super::{
     send_control,
 };
 use crate::transport::{
-    Rights,
+    Access,
     soft::{
         keys::{Memory, Scope},
         link::Link,
@@ -57,7 +57,7 @@ impl Responses {
         let sent = match self.0.front() {
             None => return Ok(false),
             Some(Response::Read(read)) => {
-                let span = memory.span(read.source, read.length, scope, Rights::REMOTE_READ)?;
+                let span = memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
                 let message = Frame::message(Op::ReadResponse, read.sink, read.length);
                 let sent = link.transmit(&message, &[span]);
                 loans.record(link, sent, [read.source.key]);

@@ -42,7 +42,7 @@ const AWAITED: u32 = 1 << 10;
 /// What one end says about itself. Valid when zeroed.
 #[repr(C, align(128))]
 pub struct Side {
-    pub zone: AtomicU32,
+    pub pd: AtomicU32,
     pub connection: AtomicU32,
     pub bell_index: AtomicU32,
     /// It can copy to and from the other end's memory.

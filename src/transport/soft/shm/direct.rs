@@ -6,7 +6,7 @@ use super::{
     vm_copy::{LONGEST_COPY, Range},
 };
 use crate::transport::{
-    Remote, Rights,
+    Access, Remote,
     soft::{
         keys::Scope,
         message::{Frame, Halt, Op, Violation},
@@ -77,20 +77,20 @@ impl ShmLink {
         {
             return false;
         }
-        let (direction, rights) = match is_write {
-            true => (Direction::ToPeer, Rights::REMOTE_WRITE),
-            false => (Direction::FromPeer, Rights::REMOTE_READ),
+        let (direction, access) = match is_write {
+            true => (Direction::ToPeer, Access::REMOTE_WRITE),
+            false => (Direction::FromPeer, Access::REMOTE_READ),
         };
         let (theirs, board) = (self.channel.theirs(), &self.peer_board);
         let scope = Scope {
-            zone: theirs.zone.load(Relaxed),
+            pd: theirs.pd.load(Relaxed),
             connection: theirs.connection.load(Relaxed),
         };
         let place = Remote {
             address: message.address,
             key: message.key,
         };
-        let locate = || board.keys().locate(place, message.length, scope, rights);
+        let locate = || board.keys().locate(place, message.length, scope, access);
         let Ok(address) = locate() else { return false };
         let ordered;
         let pieces = if is_write {

@@ -22,7 +22,7 @@ pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
     let (channel, file) = Channel::create().unwrap();
     let channels = [Channel::join(&file).unwrap(), channel];
     let scope = Scope {
-        zone: 0,
+        pd: 0,
         connection: 0,
     };
     channels.iter().for_each(|it| it.introduce(scope, 0, 7));

@@ -19,7 +19,7 @@ use super::{
     keys::Scope,
     message::{Frame, Halt, Op, Received, Sent, Sink, Violation},
     shared_segment::Board,
-    span::{Span, Spans, window},
+    span::{Span, Spans, subspans},
 };
 use crate::{
     sync::primitives,
@@ -77,7 +77,7 @@ impl Channel {
     /// Says who we are. To be called before the peer is sent our half of the handshake.
     pub fn introduce(&self, scope: Scope, bell_index: usize, salt: u64) {
         let ours = self.ours();
-        ours.zone.store(scope.zone, Relaxed);
+        ours.pd.store(scope.pd, Relaxed);
         ours.connection.store(scope.connection, Relaxed);
         ours.bell_index.store(bell_index as u32, Relaxed);
         ours.address
@@ -158,7 +158,7 @@ impl ShmLink {
         };
         let mut is_first = true;
         let sent = loop {
-            let next = window(payload, self.sent as usize, usize::MAX).next();
+            let next = subspans(payload, self.sent as usize, usize::MAX).next();
             let lent = next.filter(|span| may_lend && span.length() >= lent_from);
             let frame = message.part(
                 self.sent,
@@ -179,7 +179,7 @@ impl ShmLink {
                 None => self.write_record(
                     &frame,
                     false,
-                    window(payload, self.sent as usize, frame.length as usize),
+                    subspans(payload, self.sent as usize, frame.length as usize),
                 ),
             };
             if !is_written {

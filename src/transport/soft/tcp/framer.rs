@@ -15,7 +15,7 @@ use crate::transport::{
     soft::{
         engine::{READ_REQUEST, receipt_request},
         message::{Frame, NOWHERE, Op},
-        span::{Span, window},
+        span::{Span, subspans},
     },
 };
 use arrayvec::ArrayVec;
@@ -117,7 +117,7 @@ impl Framer {
     ) -> bool {
         let read = receipt_request(self.receipts_asked + 1);
         let mut both = ArrayVec::<Span, { MAX_SEGMENTS + 1 }>::new();
-        both.extend(window(payload, 0, message.length as usize));
+        both.extend(subspans(payload, 0, message.length as usize));
         // SAFETY: `read` outlives the write.
         both.push(unsafe { Span::reading(&read) });
         let is_out = self.write_frames(message, &both, stream);
@@ -164,7 +164,7 @@ impl Framer {
             let start = self.outbox.len();
             self.outbox
                 .extend_from_slice(&self.sequences.encode(&frame));
-            window(payload, offset, frame.length as usize)
+            subspans(payload, offset, frame.length as usize)
                 .for_each(|part| part.append_to(&mut self.outbox));
             self.outbox.resize(start + frame_size(&frame) - CRC_SIZE, 0);
             let crc = if self.adds_crc {
@@ -209,10 +209,10 @@ impl Framer {
             // SAFETY: the joints outlive the write.
             pieces.push(unsafe { Span::reading(joint) });
             if let Some(&(frame, offset)) = frames.get(index) {
-                pieces.extend(window(payload, offset, frame.length as usize));
+                pieces.extend(subspans(payload, offset, frame.length as usize));
             }
         }
-        unwritten.extend(window(&pieces, self.written, usize::MAX));
+        unwritten.extend(subspans(&pieces, self.written, usize::MAX));
         self.written += stream.write(&unwritten);
         frames.iter().all(|(frame, _)| {
             let rest = self.written.checked_sub(frame_size(frame));

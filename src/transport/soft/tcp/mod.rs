@@ -14,7 +14,7 @@ pub use socket::{Lingering, tune};
 
 use super::{
     message::{Frame, Halt, Op, Received, Sent, Sink, Violation},
-    span::{ORDERED_TAIL, Span, Spans, window},
+    span::{ORDERED_TAIL, Span, Spans, subspans},
 };
 use crate::sys::{Private, Readiness};
 use deframer::Deframer;
@@ -255,7 +255,7 @@ impl TcpLink {
             ORDERED_TAIL + wire::LONGEST_TRAILER + wire::LONGEST_HEADER
         };
         let outcome =
-            socket::receive_in_place(socket, window(&targets, 0, count), &mut self.inbox, extra);
+            socket::receive_in_place(socket, subspans(&targets, 0, count), &mut self.inbox, extra);
         Ok(outcome.inspect(|&read| {
             self.deframer.placed(read.min(count));
             self.readable = read == count + extra;

@@ -18,7 +18,7 @@ struct Trickle<I>(Vec<u8>, I);
 impl<I: Iterator<Item = usize>> Stream for Trickle<I> {
     fn write(&mut self, spans: &[Span]) -> usize {
         let before = self.0.len();
-        window(spans, 0, self.1.next().unwrap_or(usize::MAX))
+        subspans(spans, 0, self.1.next().unwrap_or(usize::MAX))
             .for_each(|part| part.append_to(&mut self.0));
         self.0.len() - before
     }

@@ -2,9 +2,9 @@
 
 use crate::transport::verbs::{
     DIALLED, Verbs,
-    cm::rdma::id::{Event, Id, Offer, Terms, Token},
-    qp::Queue,
-    qp_state::{Dial, Phase},
+    cm::rdma::id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent},
+    qp::Qp,
+    qp_state::{Attempt, Stage},
     soft_iwarp::PORT_RETRIES,
 };
 use crate::{
@@ -27,14 +27,14 @@ const RETRIES: u8 = 7;
 /// Brings back the failures of requests that were made on threads of their own.
 pub struct Dialler {
     bell: Arc<Private<OwnedFd>>,
-    sender: mpsc::Sender<(Token, Dial, io::Error)>,
-    failures: mpsc::Receiver<(Token, Dial, io::Error)>,
+    sender: mpsc::Sender<(IdToken, Attempt, io::Error)>,
+    failures: mpsc::Receiver<(IdToken, Attempt, io::Error)>,
 }
 
 impl Verbs {
-    pub(in crate::transport::verbs) fn dial(
+    pub(in crate::transport::verbs) fn attempt(
         &mut self,
-        queue: &Queue,
+        qp: &Qp,
         peer: SocketAddr,
         private_data: &[u8],
         reads: ReadDepths,
@@ -46,32 +46,32 @@ impl Verbs {
             false => self.device.iwarp.into(),
         };
         let depth = |asked: u32, limit: u8| asked.max(least).min(limit.into()) as u8;
-        let offer = Offer {
-            queue_number: queue.number,
-            shared_receives: !queue.pair.srq.is_null(),
-            terms: Terms {
+        let param = ConnParam {
+            qp_num: qp.qp_num,
+            shared_receives: !qp.handle.srq.is_null(),
+            limits: ConnLimits {
                 reads_in: depth(reads.incoming, self.device.reads_in()),
                 reads_out: depth(reads.outgoing, self.device.reads_out()),
                 flow_control: 1,
                 retries: RETRIES,
                 receiver_retries: RETRIES,
             },
-            private_data: with_scratch(private_data, self.scratch_of(queue.number)),
+            private_data: with_scratch(private_data, self.scratch_of(qp.qp_num)),
         };
-        let dial = Dial {
+        let attempt = Attempt {
             peer,
-            offer,
+            param,
             retries_used: 0,
             port_retries_used: 0,
         };
-        self.start_attempt(queue.number, dial)
+        self.start_attempt(qp.qp_num, attempt)
     }
 
-    fn start_attempt(&mut self, number: u32, dial: Dial) -> Result<()> {
-        let (peer, (token, id)) = (dial.peer, self.create_id()?);
-        self.attach(number, token, id.clone(), Phase::Resolving(dial));
+    fn start_attempt(&mut self, qp_num: u32, attempt: Attempt) -> Result<()> {
+        let (peer, (token, id)) = (attempt.peer, self.create_id()?);
+        self.attach(qp_num, token, id.clone(), Stage::Resolving(attempt));
         if let Err(error) = self.resolve_address(&id, peer) {
-            self.end(number, self.unreachable(&error));
+            self.end(qp_num, self.unreachable(&error));
         }
         Ok(())
     }
@@ -87,22 +87,23 @@ impl Verbs {
     /// Takes the next step of a link that is `Resolving`.
     pub(in crate::transport::verbs) fn resolution_event(
         &mut self,
-        number: u32,
+        qp_num: u32,
         id: &Id,
-        event: &Event,
+        event: &RdmaEvent,
     ) {
-        let Some(Phase::Resolving(dial)) = self.links.get_mut(&number).map(|link| &mut link.phase)
+        let Some(Stage::Resolving(attempt)) =
+            self.qps.get_mut(&qp_num).map(|state| &mut state.stage)
         else {
             return;
         };
-        let (peer, route) = (dial.peer, self.tuning.route);
+        let (peer, route) = (attempt.peer, self.tuning.route);
         let mut may_retry = |retries| {
-            dial.retries_used += 1;
-            event.status == -libc::ETIMEDOUT && dial.retries_used <= retries
+            attempt.retries_used += 1;
+            event.status == -libc::ETIMEDOUT && attempt.retries_used <= retries
         };
         let step = match event.kind {
             RDMA_CM_EVENT_ADDR_RESOLVED => {
-                dial.retries_used = 0;
+                attempt.retries_used = 0;
                 id.resolve_route(route.timeout_ms)
             }
 
@@ -112,30 +113,30 @@ impl Verbs {
             RDMA_CM_EVENT_ROUTE_ERROR if may_retry(route.retries) => {
                 id.resolve_route(route.timeout_ms)
             }
-            RDMA_CM_EVENT_ROUTE_RESOLVED => self.request(number, event.token, id),
+            RDMA_CM_EVENT_ROUTE_RESOLVED => self.request(qp_num, event.token, id),
             _ => Err(event.error()),
         };
         if let Err(error) = step {
-            self.end(number, self.unreachable(&error));
+            self.end(qp_num, self.unreachable(&error));
         }
     }
 
-    fn request(&mut self, number: u32, token: Token, id: &Id) -> io::Result<()> {
-        let Some(Phase::Resolving(dial)) = self.enter(number, Phase::Offered { active: true })
+    fn request(&mut self, qp_num: u32, token: IdToken, id: &Id) -> io::Result<()> {
+        let Some(Stage::Resolving(attempt)) = self.enter(qp_num, Stage::Offered { active: true })
         else {
             return Ok(());
         };
         if !self.device.is_soft_iwarp() {
-            return id.connect(&dial.offer);
+            return id.connect(&attempt.param);
         }
         // This driver makes its TCP connection inside the call, which takes minutes to fail.
-        let held = (id.clone(), self.links[&number].pair.clone());
+        let held = (id.clone(), self.qps[&qp_num].handle.clone());
         let dialler = self.dialler()?;
         let (bell, sender) = (dialler.bell.clone(), dialler.sender.clone());
         let connect = move || {
             let held = held;
-            if let Err(error) = held.0.connect(&dial.offer) {
-                let _ = sender.send((token, dial, error));
+            if let Err(error) = held.0.connect(&attempt.param) {
+                let _ = sender.send((token, attempt, error));
                 let _ = rustix::io::write(&*bell, &1_u64.to_ne_bytes());
             }
         };
@@ -165,26 +166,26 @@ impl Verbs {
             return;
         };
         let _ = rustix::io::read(&*dialler.bell, &mut [0; 8]);
-        for (token, dial, error) in dialler.failures.try_iter().collect::<Vec<_>>() {
-            let Some(number) = self.link_of(token) else {
+        for (token, attempt, error) in dialler.failures.try_iter().collect::<Vec<_>>() {
+            let Some(qp_num) = self.link_of(token) else {
                 continue;
             };
-            if error.kind() == io::ErrorKind::AddrInUse && self.try_another_port(number, dial) {
+            if error.kind() == io::ErrorKind::AddrInUse && self.try_another_port(qp_num, attempt) {
                 self.roles.remove(&token);
             } else {
-                self.end(number, self.unreachable(&error));
+                self.end(qp_num, self.unreachable(&error));
             }
         }
     }
 
     /// Returns whether a new attempt has begun.
-    fn try_another_port(&mut self, number: u32, mut dial: Dial) -> bool {
-        let phase = self.links.get(&number).map(|link| &link.phase);
-        dial.retries_used = 0;
-        dial.port_retries_used += 1;
-        matches!(phase, Some(Phase::Offered { .. }))
-            && dial.port_retries_used <= PORT_RETRIES
-            && self.start_attempt(number, dial).is_ok()
+    fn try_another_port(&mut self, qp_num: u32, mut attempt: Attempt) -> bool {
+        let stage = self.qps.get(&qp_num).map(|state| &state.stage);
+        attempt.retries_used = 0;
+        attempt.port_retries_used += 1;
+        matches!(stage, Some(Stage::Offered { .. }))
+            && attempt.port_retries_used <= PORT_RETRIES
+            && self.start_attempt(qp_num, attempt).is_ok()
     }
 
     pub(in crate::transport::verbs) fn unreachable(&self, error: &io::Error) -> Ending {

@@ -2,9 +2,9 @@
 
 use crate::transport::verbs::{
     Verbs,
-    cm::rdma::id::{Event, Id, Token},
+    cm::rdma::id::{Id, IdToken, RdmaEvent},
     qp::steps_to_ready,
-    qp_state::{Phase, Role},
+    qp_state::{Role, Stage},
 };
 use crate::{
     error::{Error, Result},
@@ -14,7 +14,7 @@ use rdma_sys::rdma_cm_event_type::*;
 use std::io;
 
 impl Verbs {
-    pub(in crate::transport::verbs) fn create_id(&mut self) -> Result<(Token, Id)> {
+    pub(in crate::transport::verbs) fn create_id(&mut self) -> Result<(IdToken, Id)> {
         let token = self.new_token();
         let id = self
             .channel
@@ -29,20 +29,20 @@ impl Verbs {
 
     pub(in crate::transport::verbs) fn attach(
         &mut self,
-        number: u32,
-        token: Token,
+        qp_num: u32,
+        token: IdToken,
         id: Id,
-        phase: Phase,
+        stage: Stage,
     ) {
-        if let Some(link) = self.links.get_mut(&number) {
-            (link.connection, link.phase) = (Some((token, id)), phase);
-            self.roles.insert(token, Role::Connection(number));
+        if let Some(state) = self.qps.get_mut(&qp_num) {
+            (state.connection, state.stage) = (Some((token, id)), stage);
+            self.roles.insert(token, Role::Connection(qp_num));
         }
     }
 
-    pub(in crate::transport::verbs) fn link_of(&self, token: Token) -> Option<u32> {
+    pub(in crate::transport::verbs) fn link_of(&self, token: IdToken) -> Option<u32> {
         match self.roles.get(&token)? {
-            Role::Connection(number) => Some(*number),
+            Role::Connection(qp_num) => Some(*qp_num),
             _ => None,
         }
     }
@@ -53,51 +53,51 @@ impl Verbs {
             match (event.kind, self.roles.get(&event.token)) {
                 (RDMA_CM_EVENT_DEVICE_REMOVAL, _) => self.lose_device("has been removed"),
                 (RDMA_CM_EVENT_ADDR_CHANGE | RDMA_CM_EVENT_TIMEWAIT_EXIT, _) | (_, None) => {}
-                (_, Some(&Role::Listener { owner })) => {
+                (_, Some(&Role::Listener { context })) => {
                     if let Some(id) = event.request.take() {
-                        self.request_arrived(owner, id, event);
+                        self.request_arrived(context, id, event);
                     }
                 }
-                (_, Some(&Role::Connection(number))) => self.connection_event(number, event),
+                (_, Some(&Role::Connection(qp_num))) => self.connection_event(qp_num, event),
                 // The client has gone, or the peer has answered our disconnect.
-                (_, Some(Role::Request { .. } | Role::Farewell { .. })) => {
+                (_, Some(Role::Requested { .. } | Role::Farewell { .. })) => {
                     self.roles.remove(&event.token);
                 }
             }
         }
     }
 
-    fn connection_event(&mut self, number: u32, event: Event) {
-        let Some(link) = self.links.get(&number) else {
+    fn connection_event(&mut self, qp_num: u32, event: RdmaEvent) {
+        let Some(state) = self.qps.get(&qp_num) else {
             return;
         };
-        let Some((_, id)) = link.connection.clone() else {
+        let Some((_, id)) = state.connection.clone() else {
             return;
         };
-        let ending = match (&link.phase, event.kind) {
-            (Phase::Resolving(_), _) => return self.resolution_event(number, &id, &event),
-            (Phase::Offered { .. }, RDMA_CM_EVENT_CONNECT_RESPONSE) => {
-                match self.make_ready(number, &id, Id::establish) {
-                    Ok(()) => return self.established(number, &id, event.private_data),
+        let ending = match (&state.stage, event.kind) {
+            (Stage::Resolving(_), _) => return self.resolution_event(qp_num, &id, &event),
+            (Stage::Offered { .. }, RDMA_CM_EVENT_CONNECT_RESPONSE) => {
+                match self.make_ready(qp_num, &id, Id::establish) {
+                    Ok(()) => return self.established(qp_num, &id, event.private_data),
                     Err(ending) => ending,
                 }
             }
-            (&Phase::Offered { active }, RDMA_CM_EVENT_ESTABLISHED) => {
+            (&Stage::Offered { active }, RDMA_CM_EVENT_ESTABLISHED) => {
                 let mut private_data = Vec::new();
                 if active {
                     private_data = event.private_data;
                     let scratch = self.take_scratch(&mut private_data);
-                    self.choose_probe(number, scratch);
+                    self.choose_probe(qp_num, scratch);
                 }
-                return self.established(number, &id, private_data);
+                return self.established(qp_num, &id, private_data);
             }
-            (Phase::Offered { active: true }, RDMA_CM_EVENT_REJECTED) => {
+            (Stage::Offered { active: true }, RDMA_CM_EVENT_REJECTED) => {
                 match event.private_data.strip_prefix(&REJECT_PREFIX) {
                     Some(data) => Ending::Rejected(data.to_vec()),
                     None => Ending::Refused,
                 }
             }
-            (Phase::Offered { active: true }, _) => self.unreachable(&event.error()),
+            (Stage::Offered { active: true }, _) => self.unreachable(&event.error()),
             (_, RDMA_CM_EVENT_ESTABLISHED) => return,
             (_, RDMA_CM_EVENT_DISCONNECTED | RDMA_CM_EVENT_REJECTED) => Ending::Closed,
             _ => {
@@ -106,13 +106,13 @@ impl Verbs {
         };
         // Nothing more will be heard on this identifier.
         self.roles.remove(&event.token);
-        self.end(number, ending);
+        self.end(qp_num, ending);
     }
 
     /// Makes the queue pair ready to send, and then gives the peer our `answer`.
     pub(in crate::transport::verbs) fn make_ready(
         &self,
-        number: u32,
+        qp_num: u32,
         id: &Id,
         answer: impl FnOnce(&Id) -> io::Result<()>,
     ) -> Result<(), Ending> {
@@ -129,18 +129,18 @@ impl Verbs {
             );
             Ending::Broken(cause.into())
         };
-        let link = self.links.get(&number).ok_or(Ending::Closed)?;
+        let state = self.qps.get(&qp_num).ok_or(Ending::Closed)?;
         let steps = steps_to_ready(id, self.device.reads_in(), self.device.reads_out());
         for step in steps.map_err(withdrawn)? {
-            link.pair.modify(step).map_err(refused)?;
+            state.handle.modify(step).map_err(refused)?;
         }
         answer(id).map_err(withdrawn)
     }
 
-    fn established(&mut self, number: u32, id: &Id, private_data: Vec<u8>) {
-        self.enter(number, Phase::Connected);
+    fn established(&mut self, qp_num: u32, id: &Id, private_data: Vec<u8>) {
+        self.enter(qp_num, Stage::Connected);
         self.notices.push_back(Notice::Established {
-            endpoint: self.links[&number].owner,
+            endpoint: self.qps[&qp_num].context,
             local_port: id.local_port(),
             private_data,
         });

@@ -2,7 +2,7 @@
 //!
 //! No identifier is given a queue pair, so librdmacm never changes one's state.
 
-use crate::transport::verbs::owned::{Handle, Owned, blank, check};
+use crate::transport::verbs::owned::{Owned, Shared, blank, check};
 use rdma_sys::*;
 use socket2::SockAddr;
 use std::{
@@ -20,16 +20,16 @@ const RDMA_OPTION_ID_TOS: c_int = 0;
 const BACKLOG: c_int = 4096;
 
 /// Names an identifier in its events. It is never used twice.
-pub type Token = usize;
+pub type IdToken = usize;
 
-pub struct Channel(Handle<rdma_event_channel>);
+pub struct EventChannel(Shared<rdma_event_channel>);
 
 #[derive(Clone)]
-pub struct Id(Handle<rdma_cm_id>);
+pub struct Id(Shared<rdma_cm_id>);
 
 /// What the two sides agree on, apart from private data.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct ConnLimits {
     pub reads_in: u8,
     pub reads_out: u8,
     pub flow_control: u8,
@@ -38,12 +38,12 @@ pub struct Terms {
 }
 
 /// An event, already acknowledged.
-pub struct Event {
+pub struct RdmaEvent {
     /// For a request, the listener's.
-    pub token: Token,
+    pub token: IdToken,
     pub kind: rdma_cm_event_type::Type,
     pub status: c_int,
-    pub terms: Terms,
+    pub limits: ConnLimits,
     pub private_data: Vec<u8>,
     /// The new identifier of a request.
     pub request: Option<Id>,
@@ -55,7 +55,7 @@ unsafe extern "C" fn destroy_channel(channel: *mut rdma_event_channel) -> c_int 
     0
 }
 
-impl Channel {
+impl EventChannel {
     pub fn new() -> io::Result<Self> {
         // SAFETY: the channel is new, and holds its descriptor until it is destroyed.
         unsafe {
@@ -69,7 +69,7 @@ impl Channel {
         self.0.descriptor()
     }
 
-    pub fn create_id(&self, token: Token) -> io::Result<Id> {
+    pub fn create_id(&self, token: IdToken) -> io::Result<Id> {
         let (mut id, context) = (null_mut(), without_provenance_mut(token));
         // SAFETY: the channel is alive, and the identifier is new.
         unsafe {
@@ -87,28 +87,28 @@ impl Channel {
         Ok(Id(Arc::new(id?)))
     }
 
-    pub fn next_event(&self) -> Option<Event> {
+    pub fn next_event(&self) -> Option<RdmaEvent> {
         let mut raw = null_mut();
         // SAFETY: an event, its data and its identifier stay valid until it is acknowledged,
         // even if another thread is destroying that identifier.
         unsafe {
             check(rdma_get_cm_event(self.0.raw(), &mut raw)).ok()?;
-            let (id, kind, offer) = ((*raw).id, (*raw).event, &(*raw).param.conn);
+            let (id, kind, param) = ((*raw).id, (*raw).event, &(*raw).param.conn);
             let is_request = kind == rdma_cm_event_type::RDMA_CM_EVENT_CONNECT_REQUEST;
-            let event = Event {
+            let event = RdmaEvent {
                 token: (*id).context.addr(),
                 kind,
                 status: (*raw).status,
-                terms: Terms {
-                    reads_in: offer.responder_resources,
-                    reads_out: offer.initiator_depth,
-                    flow_control: offer.flow_control,
-                    retries: offer.retry_count,
-                    receiver_retries: offer.rnr_retry_count,
+                limits: ConnLimits {
+                    reads_in: param.responder_resources,
+                    reads_out: param.initiator_depth,
+                    flow_control: param.flow_control,
+                    retries: param.retry_count,
+                    receiver_retries: param.rnr_retry_count,
                 },
-                private_data: match offer.private_data.cast::<u8>() {
+                private_data: match param.private_data.cast::<u8>() {
                     data if data.is_null() => Vec::new(),
-                    data => std::slice::from_raw_parts(data, offer.private_data_len.into()).into(),
+                    data => std::slice::from_raw_parts(data, param.private_data_len.into()).into(),
                 },
                 request: is_request.then(|| self.adopt(id).ok()).flatten(),
             };
@@ -118,7 +118,7 @@ impl Channel {
     }
 }
 
-impl Event {
+impl RdmaEvent {
     /// What went wrong, for an event that reports a failure.
     pub fn error(&self) -> io::Error {
         match self.status {
@@ -139,15 +139,15 @@ type Offering = unsafe extern "C" fn(*mut rdma_cm_id, *mut rdma_conn_param) -> c
 
 /// Our side of a connection, as the peer is told.
 #[derive(Clone)]
-pub struct Offer {
-    pub queue_number: u32,
+pub struct ConnParam {
+    pub qp_num: u32,
     pub shared_receives: bool,
-    pub terms: Terms,
+    pub limits: ConnLimits,
     pub private_data: Vec<u8>,
 }
 
 impl Id {
-    pub fn set_token(&self, token: Token) {
+    pub fn set_token(&self, token: IdToken) {
         // SAFETY: the field is the application's, and is read only under the lock.
         unsafe { (*self.0.raw()).context = without_provenance_mut(token) };
     }
@@ -228,26 +228,26 @@ impl Id {
         }
     }
 
-    pub fn connect(&self, offer: &Offer) -> io::Result<()> {
-        self.offer(rdma_connect, offer)
+    pub fn connect(&self, param: &ConnParam) -> io::Result<()> {
+        self.param(rdma_connect, param)
     }
 
-    pub fn accept(&self, offer: &Offer) -> io::Result<()> {
-        self.offer(rdma_accept, offer)
+    pub fn accept(&self, param: &ConnParam) -> io::Result<()> {
+        self.param(rdma_accept, param)
     }
 
-    fn offer(&self, call: Offering, offer: &Offer) -> io::Result<()> {
-        let (private_data, private_data_len) = private(&offer.private_data)?;
+    fn param(&self, call: Offering, param: &ConnParam) -> io::Result<()> {
+        let (private_data, private_data_len) = private(&param.private_data)?;
         let mut parameters = rdma_conn_param {
             private_data,
             private_data_len,
-            responder_resources: offer.terms.reads_in,
-            initiator_depth: offer.terms.reads_out,
-            flow_control: offer.terms.flow_control,
-            retry_count: offer.terms.retries,
-            rnr_retry_count: offer.terms.receiver_retries,
-            srq: offer.shared_receives.into(),
-            qp_num: offer.queue_number,
+            responder_resources: param.limits.reads_in,
+            initiator_depth: param.limits.reads_out,
+            flow_control: param.limits.flow_control,
+            retry_count: param.limits.retries,
+            rnr_retry_count: param.limits.receiver_retries,
+            srq: param.shared_receives.into(),
+            qp_num: param.qp_num,
         };
         // SAFETY: the parameters and their data outlive the call.
         check(unsafe { call(self.0.raw(), &mut parameters) })

@@ -2,9 +2,9 @@
 
 use crate::transport::verbs::{
     Verbs,
-    cm::rdma::id::{Event, Id, Offer, Terms, Token},
-    qp::Queue,
-    qp_state::{Phase, Role},
+    cm::rdma::id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent},
+    qp::Qp,
+    qp_state::{Role, Stage},
     soft_iwarp::PORT_RETRIES,
 };
 use crate::{
@@ -14,16 +14,16 @@ use crate::{
 use std::io::ErrorKind;
 
 pub struct Listener {
-    token: Token,
+    token: IdToken,
     _id: Id,
 }
 
-pub struct Incoming(Token);
+pub struct Incoming(IdToken);
 
 impl Verbs {
     pub(in crate::transport::verbs) fn start_listening(
         &mut self,
-        owner: usize,
+        context: usize,
         port: u16,
     ) -> Result<(Listener, u16)> {
         let mut address = self.device.place.address;
@@ -41,20 +41,20 @@ impl Verbs {
                 Err(error) => return Err(Error::listening(address, error)),
             }
         };
-        self.roles.insert(token, Role::Listener { owner });
+        self.roles.insert(token, Role::Listener { context });
         let port = id.local_port();
         Ok((Listener { token, _id: id }, port))
     }
 
     pub(in crate::transport::verbs) fn end_listening(&mut self, listener: Listener) {
-        let Some(Role::Listener { owner }) = self.roles.remove(&listener.token) else {
+        let Some(Role::Listener { context }) = self.roles.remove(&listener.token) else {
             return;
         };
         // Destroying the identifier of a request refuses it.
         self.notices.retain(|notice| match notice {
-            Notice::Request {
+            Notice::ConnRequest {
                 listener, incoming, ..
-            } if *listener == owner => {
+            } if *listener == context => {
                 self.roles.remove(&incoming.0);
                 false
             }
@@ -66,48 +66,59 @@ impl Verbs {
         &mut self,
         listener: usize,
         id: Id,
-        mut event: Event,
+        mut event: RdmaEvent,
     ) {
         let scratch = self.take_scratch(&mut event.private_data);
         let token = self.new_token();
         id.set_token(token);
-        self.notices.push_back(Notice::Request {
+        self.notices.push_back(Notice::ConnRequest {
             listener,
             incoming: Incoming(token),
             peer: id.peer(),
             private_data: event.private_data,
         });
-        let terms = Terms {
-            reads_in: event.terms.reads_in.min(self.device.reads_in()),
-            reads_out: event.terms.reads_out.min(self.device.reads_out()),
-            ..event.terms
+        let limits = ConnLimits {
+            reads_in: event.limits.reads_in.min(self.device.reads_in()),
+            reads_out: event.limits.reads_out.min(self.device.reads_out()),
+            ..event.limits
         };
-        self.roles
-            .insert(token, Role::Request { id, terms, scratch });
+        self.roles.insert(
+            token,
+            Role::Requested {
+                id,
+                limits,
+                scratch,
+            },
+        );
     }
 
     pub(in crate::transport::verbs) fn accept_request(
         &mut self,
-        queue: &Queue,
+        qp: &Qp,
         incoming: Incoming,
         data: &[u8],
     ) {
-        let (token, number) = (incoming.0, queue.number);
-        let Some(Role::Request { id, terms, scratch }) = self.roles.remove(&token) else {
-            return self.end(number, Ending::Closed);
+        let (token, qp_num) = (incoming.0, qp.qp_num);
+        let Some(Role::Requested {
+            id,
+            limits,
+            scratch,
+        }) = self.roles.remove(&token)
+        else {
+            return self.end(qp_num, Ending::Closed);
         };
-        let offer = Offer {
-            queue_number: number,
-            shared_receives: !queue.pair.srq.is_null(),
-            terms,
-            private_data: with_scratch(data, scratch.and(self.scratch_of(number))),
+        let param = ConnParam {
+            qp_num,
+            shared_receives: !qp.handle.srq.is_null(),
+            limits,
+            private_data: with_scratch(data, scratch.and(self.scratch_of(qp_num))),
         };
-        if terms.reads_out != 0 {
-            self.choose_probe(number, scratch);
+        if limits.reads_out != 0 {
+            self.choose_probe(qp_num, scratch);
         }
-        self.attach(number, token, id.clone(), Phase::Offered { active: false });
-        let accepted = self.make_ready(number, &id, |id| self.sending(|| id.accept(&offer)));
-        accepted.unwrap_or_else(|ending| self.end(number, ending));
+        self.attach(qp_num, token, id.clone(), Stage::Offered { active: false });
+        let accepted = self.make_ready(qp_num, &id, |id| self.sending(|| id.accept(&param)));
+        accepted.unwrap_or_else(|ending| self.end(qp_num, ending));
     }
 
     pub(in crate::transport::verbs) fn reject_request(
@@ -115,7 +126,7 @@ impl Verbs {
         incoming: Incoming,
         data: Option<&[u8]>,
     ) {
-        if let Some(Role::Request { id, .. }) = self.roles.remove(&incoming.0) {
+        if let Some(Role::Requested { id, .. }) = self.roles.remove(&incoming.0) {
             let data = data.map_or_else(Vec::new, |data| [&REJECT_PREFIX, data].concat());
             if let Err(error) = self.sending(|| id.reject(&data)) {
                 log::debug!(target: "cm", "{} left before its rejection: {error}", id.peer());
