@@ -342,12 +342,12 @@ impl Raw {
         kind: Kind,
         change: impl FnOnce(&mut Ia<T>, usize) -> Result<()>,
     ) -> Result<()> {
-        let mut stragglers = None;
+        let mut late_copies = None;
         let outcome = self.with(kind, |ia, index| {
-            ia.reclaim((kind, index), &mut stragglers, |ia| change(ia, index))
+            ia.reclaim((kind, index), &mut late_copies, |ia| change(ia, index))
         });
-        if let Some(stragglers) = stragglers {
-            stragglers.outwait();
+        if let Some(late_copies) = late_copies {
+            late_copies.outwait();
         }
         outcome
     }

@@ -61,11 +61,11 @@ impl Arguments {
     }
 }
 
-type Dispatcher = fn(Raw, DAT_IB_OP, &mut Arguments) -> Result<()>;
+type Dispatch = fn(Raw, DAT_IB_OP, &mut Arguments) -> Result<()>;
 
 /// What a table keeps in its `extension` field, for the C function knows no transport.
 pub fn dispatcher<T: Transport>() -> DAT_PVOID {
-    dispatch::<T> as Dispatcher as DAT_PVOID
+    dispatch::<T> as Dispatch as DAT_PVOID
 }
 
 /// # Safety
@@ -98,9 +98,9 @@ unsafe extern "C" fn daplrs_extension(
         ensure(handle.addr() >= 4096, || {
             Error::bad_handle(DAT_INVALID_HANDLE1)
         })?;
-        // SAFETY: the handle led the caller to one of our tables, which holds a `Dispatcher`.
+        // SAFETY: the handle led the caller to one of our tables, which holds a `Dispatch`.
         let dispatch = unsafe {
-            std::mem::transmute::<DAT_PVOID, Dispatcher>(
+            std::mem::transmute::<DAT_PVOID, Dispatch>(
                 (**handle.cast::<*const DAT_PROVIDER>()).extension,
             )
         };

@@ -14,7 +14,7 @@ use crate::{
 use socket2::SockAddr;
 use std::{collections::VecDeque, time::Instant};
 
-/// What an endpoint is made from. Only one that the provider made has no zone.
+/// What an endpoint is made from. Only one that the provider made has no PZ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Setup {
     pub pz: Option<usize>,

@@ -176,7 +176,7 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Whether anything is left that the consumer made. Endpoints, regions and shared queues
-    /// imply a zone, and service points an EVD.
+    /// imply a PZ, and service points an EVD.
     pub(super) fn has_consumer_objects(&self) -> bool {
         !self.pzs.is_empty()
             || !self.cnos.is_empty()

@@ -4,7 +4,7 @@ use super::{
     Handle, Ia, event_thread,
     handle::Handles,
     ia::ensure_memory,
-    reclaim::{FreedLmrs, Stragglers},
+    reclaim::{FreedLmrs, LateCopies},
 };
 use crate::{
     abi::*,
@@ -210,7 +210,7 @@ impl<T: Transport> IaCell<T> {
         guard.handles = std::mem::take(&mut ia.handles);
         ia.reactor.alarm_now();
         drop(guard);
-        Stragglers(ia.transport.stragglers().unwrap_or_default()).outwait();
+        LateCopies(ia.transport.late_copies().unwrap_or_default()).outwait();
         // A CNO's agent runs on the event thread, and may itself close the IA.
         if let Some(thread) = ia.thread.take().filter(|thread| !is_current_thread(thread)) {
             let _ = thread.join();

@@ -3,7 +3,7 @@
 use super::{Handle, Ia, IaCell, Kind};
 use crate::{
     error::Result,
-    transport::{Straggler, Transport},
+    transport::{LateCopy, Transport},
 };
 use std::{
     ops::Range,
@@ -15,34 +15,34 @@ use std::{
 
 /// The peers' copies that a call must outwait once it has unlocked.
 #[must_use]
-pub struct Stragglers(pub(super) Vec<Arc<dyn Straggler>>);
+pub struct LateCopies(pub(super) Vec<Arc<dyn LateCopy>>);
 
-impl Stragglers {
+impl LateCopies {
     #[cold]
     pub fn outwait(self) {
-        self.0.iter().for_each(|straggler| straggler.outwait());
+        self.0.iter().for_each(|late_copy| late_copy.outwait());
     }
 }
 
 impl<T: Transport> Ia<T> {
     /// Makes a `change` that takes an object's memory back. Leaves in `found` the copies that it
-    /// called off, and earlier ones in that memory.
+    /// cancelled, and earlier ones in that memory.
     #[inline(always)]
     pub fn reclaim(
         &mut self,
         (kind, index): (Kind, usize),
-        found: &mut Option<Stragglers>,
+        found: &mut Option<LateCopies>,
         change: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let mut unrelated = self.transport.stragglers();
+        let mut unrelated = self.transport.late_copies();
         if let Some(earlier) = &mut unrelated {
-            earlier.retain(|straggler| !straggler.overlaps(self.memory_of(kind, index)));
+            earlier.retain(|late_copy| !late_copy.overlaps(self.memory_of(kind, index)));
         }
         let outcome = change(self);
-        if let Some(mut ours) = self.transport.stragglers() {
+        if let Some(mut ours) = self.transport.late_copies() {
             let unrelated = unrelated.unwrap_or_default();
-            ours.retain(|straggler| !unrelated.iter().any(|other| Arc::ptr_eq(straggler, other)));
-            *found = Some(Stragglers(ours));
+            ours.retain(|late_copy| !unrelated.iter().any(|other| Arc::ptr_eq(late_copy, other)));
+            *found = Some(LateCopies(ours));
         }
         outcome
     }

@@ -21,7 +21,7 @@ pub struct Srq<T: Transport> {
     pub failed: bool,
     pub(super) srq: T::Srq,
     pub(super) users: u32,
-    /// Endpoints complete these in any order, so a tag's serial number is a place here.
+    /// Endpoints complete these in any order, so a `WrId`'s serial number is a place here.
     wqes: Slab<Wqe>,
 }
 

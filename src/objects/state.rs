@@ -66,7 +66,7 @@ impl State {
         }
     }
 
-    /// `None` if the input does not apply: a call is then refused, and a late notice dropped.
+    /// `None` if the input does not apply: a call is then refused, and a late event dropped.
     pub fn step(self, input: Input) -> Option<(Self, Action)> {
         use {Input::*, State::*};
         let end = |event| (Disconnected, Action::End(event));

@@ -45,7 +45,7 @@ impl Wqe {
 pub(super) struct WorkQueue {
     wqes: Fifo<Wqe>,
     oldest: WrId,
-    /// The tag of the next post.
+    /// The id of the next post.
     pub next: WrId,
     pub depth: Depth,
     /// With this many outstanding, or more, a post needs every check. Often 0.

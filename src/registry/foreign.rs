@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Held while a provider starts or stops, which takes `REGISTRATIONS`.
 static STARTED: Mutex<Vec<Started>> = Mutex::new(Vec::new());
-static REGISTRATIONS: Mutex<Vec<Arc<Registration>>> = Mutex::new(Vec::new());
+static REGISTRATIONS: Mutex<Vec<Arc<Registered>>> = Mutex::new(Vec::new());
 /// Until a provider registers, no lock here is taken, so a fork cannot find one held.
 static ANY_REGISTERED: AtomicBool = AtomicBool::new(false);
 
@@ -81,13 +81,13 @@ impl Key {
 }
 
 /// The calls of a provider that take a name, and so cannot go through a handle.
-pub struct Registration {
+pub struct Registered {
     pub key: Key,
     pub open: DAT_IA_OPEN_FUNC,
     pub extension: DAT_HANDLE_EXTENDEDOP_FUNC,
 }
 
-pub fn register(registration: Registration) -> Result<(), DAT_RETURN> {
+pub fn register(registration: Registered) -> Result<(), DAT_RETURN> {
     log::debug!(target: REGISTRY, "dat_registry_add_provider({})", registration.key);
     let mut registrations = lock(&REGISTRATIONS);
     if registrations
@@ -116,7 +116,7 @@ pub fn unregister(key: &Key) -> Result<(), DAT_RETURN> {
     }
 }
 
-fn registration(wanted: impl Fn(&Key) -> bool) -> Option<Arc<Registration>> {
+fn registration(wanted: impl Fn(&Key) -> bool) -> Option<Arc<Registered>> {
     if !any_registered() {
         return None;
     }
@@ -180,7 +180,7 @@ pub enum LoadError {
 }
 
 /// Keeps a provider registered and loaded. The last one to go stops it, if we started it.
-pub struct Lease(Option<Arc<Registration>>);
+pub struct Lease(Option<Arc<Registered>>);
 
 impl Lease {
     pub fn load(entry: &Entry) -> Result<Self, LoadError> {
@@ -204,7 +204,7 @@ impl Lease {
         registration(wanted).map(|registered| Self(Some(registered)))
     }
 
-    pub fn registration(&self) -> &Registration {
+    pub fn registration(&self) -> &Registered {
         self.0
             .as_ref()
             .expect("a lease is empty only while it is dropped")

@@ -9,8 +9,8 @@ pub trait Registration: Send + Sync {
     fn end(&self) -> Result<()>;
 }
 
-/// A peer's copy to or from our memory that was under way when it was called off.
-pub trait Straggler: Send + Sync {
+/// A peer's copy to or from our memory that was under way when it was cancelled.
+pub trait LateCopy: Send + Sync {
     fn overlaps(&self, memory: Range<u64>) -> bool;
     /// Returns once the copy can touch nothing more, however long that takes.
     fn outwait(&self);

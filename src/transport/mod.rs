@@ -15,7 +15,7 @@ mod work;
 
 pub use cm::{Ending, Notice, REJECT_PREFIX, take_scratch, with_scratch};
 pub use limits::{Depth, Description, Limits, MAX_SEGMENTS};
-pub use memory::{Registration, Straggler};
+pub use memory::{LateCopy, Registration};
 pub use work::*;
 
 use crate::{
@@ -105,7 +105,7 @@ pub trait Transport: Sized + Send + 'static {
     /// that can fail, and so is ended first.
     fn dereg_mr(&mut self, mr: Self::Mr);
     /// The copies that have been called off, and may not have ended. It is usually `None`.
-    fn stragglers(&mut self) -> Option<Vec<Arc<dyn Straggler>>> {
+    fn late_copies(&mut self) -> Option<Vec<Arc<dyn LateCopy>>> {
         None
     }
 

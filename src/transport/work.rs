@@ -121,13 +121,13 @@ pub enum WqType {
     Internal = 3,
 }
 
-/// Names a post by its lane, its owner's index and a serial number, never by a pointer, so a
+/// Names a post by its queue's type, its context and a serial number, never by a pointer, so a
 /// completion that outlives its endpoint is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WrId(pub u64);
 
 impl WrId {
-    /// Owners' indexes are below this.
+    /// Contexts are below this.
     pub const CONTEXTS: usize = 1 << 22;
     const SERIAL_SHIFT: u32 = 24;
 
@@ -156,7 +156,7 @@ impl WrId {
         self.0 >> Self::SERIAL_SHIFT
     }
 
-    /// The tag of the post `count` later in the same queue.
+    /// The id of the post `count` later in the same queue.
     #[inline]
     pub fn after(self, count: usize) -> Self {
         Self(self.0.wrapping_add((count as u64) << Self::SERIAL_SHIFT))

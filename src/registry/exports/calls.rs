@@ -7,7 +7,7 @@ use crate::abi::*;
 use crate::adapter::{Adapter, Api};
 use crate::messages::{self, REGISTRY};
 use crate::registry::catalog::announced_catalog;
-use crate::registry::foreign::{self, Key, Lease, Registration};
+use crate::registry::foreign::{self, Key, Lease, Registered};
 use crate::registry::open::{Served, explain_foreign_failure, explain_unlisted_adapter, resolve};
 use crate::registry::{Version, failure, handles};
 use crate::status_names::status_names;
@@ -196,7 +196,7 @@ pub unsafe fn add_provider<Table>(
     let registration = unsafe {
         let (key, table) = (read_key(table, info)?, table.cast::<DAT_PROVIDER>());
         let is_full_table = api == Api::Dat2 && key.version.major == DAT_VERSION_MAJOR;
-        Registration {
+        Registered {
             key,
             open: (*table).ia_open_func,
             extension: if is_full_table {

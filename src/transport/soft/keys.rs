@@ -3,7 +3,7 @@
 //! A key is 32 random bits, and its low bits are its place in the table, so a lookup is one
 //! probe. Doubling the table never makes two keys collide.
 
-use super::{message::Violation, span::Span};
+use super::{message::TerminateCode, span::Span};
 use crate::transport::{Access, Extent, Remote, Sge};
 use rand_chacha::{
     ChaCha8Rng,
@@ -23,16 +23,16 @@ const NO_KEY: u32 = 0;
 
 /// Valid when zeroed.
 #[repr(C)]
-pub struct Table {
+pub struct KeyTable {
     mask: AtomicU32,
-    entries: [Entry; MOST_ENTRIES],
+    entries: [KeyEntry; MOST_ENTRIES],
 }
 
 #[repr(C, align(32))]
-struct Entry {
+struct KeyEntry {
     key: AtomicU32,
     pd: AtomicU32,
-    /// The one connection that may use it, or 0 for any of the zone.
+    /// The one connection that may use it, or 0 for any of the PD.
     connection: AtomicU32,
     flags: AtomicU32,
     start: AtomicU64,
@@ -68,15 +68,15 @@ impl Grant {
         length: u32,
         scope: Scope,
         wanted: Access,
-    ) -> Result<u64, Violation> {
+    ) -> Result<u64, TerminateCode> {
         let is_local = wanted == Access::LOCAL_READ || wanted == Access::LOCAL_WRITE;
         // Only a window is for one connection, and no window is for local use.
         ensure(
             self.scope.pd == scope.pd && (is_local || self.is_for(scope)),
-            Violation::PD,
+            TerminateCode::PD,
         )?;
         let relevant = wanted.0 | if is_local { WINDOW } else { 0 };
-        ensure(self.flags & relevant == wanted.0, Violation::RIGHTS)?;
+        ensure(self.flags & relevant == wanted.0, TerminateCode::RIGHTS)?;
         let base = if self.flags & ZERO_BASED == 0 {
             self.start
         } else {
@@ -84,28 +84,28 @@ impl Grant {
         };
         let offset = address.wrapping_sub(base);
         let room = self.length.checked_sub(offset);
-        ensure(room >= Some(length.into()), Violation::BOUNDS)?;
+        ensure(room >= Some(length.into()), TerminateCode::BOUNDS)?;
         Ok(self.start.wrapping_add(offset))
     }
 }
 
 #[inline(always)]
-fn ensure(condition: bool, violation: Violation) -> Result<(), Violation> {
+fn ensure(condition: bool, code: TerminateCode) -> Result<(), TerminateCode> {
     if !condition {
         std::hint::cold_path();
-        return Err(violation);
+        return Err(code);
     }
     Ok(())
 }
 
-impl Table {
+impl KeyTable {
     /// The bytes of it that a table of so many entries uses.
     pub const fn size(entries: usize) -> usize {
-        std::mem::offset_of!(Self, entries) + entries * size_of::<Entry>()
+        std::mem::offset_of!(Self, entries) + entries * size_of::<KeyEntry>()
     }
 
     #[inline(always)]
-    fn entry(&self, key: u32) -> &Entry {
+    fn entry(&self, key: u32) -> &KeyEntry {
         &self.entries[(key & self.mask.load(Acquire)) as usize % MOST_ENTRIES]
     }
 
@@ -131,12 +131,12 @@ impl Table {
         length: u32,
         scope: Scope,
         wanted: Access,
-    ) -> Result<u64, Violation> {
+    ) -> Result<u64, TerminateCode> {
         let grant = self.grant(place.key);
         // The owner writes as we read, so the entry may have changed hands meanwhile.
         fence(Acquire);
         let is_whole = self.entry(place.key).key.load(Relaxed) == place.key;
-        let grant = grant.filter(|_| is_whole).ok_or(Violation::KEY)?;
+        let grant = grant.filter(|_| is_whole).ok_or(TerminateCode::KEY)?;
         grant.locate(place.address, length, scope, wanted)
     }
 
@@ -169,7 +169,7 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    pub fn new(table: &Table, most_entries: usize) -> io::Result<Self> {
+    pub fn new(table: &KeyTable, most_entries: usize) -> io::Result<Self> {
         let mut seed = [0; 32];
         rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
         table.mask.store(FIRST_ENTRIES as u32 - 1, Release);
@@ -208,7 +208,13 @@ impl Issuer {
     }
 
     /// `extent.address` is where the memory really is.
-    pub fn issue(&mut self, table: &Table, scope: Scope, extent: Extent, is_window: bool) -> u32 {
+    pub fn issue(
+        &mut self,
+        table: &KeyTable,
+        scope: Scope,
+        extent: Extent,
+        is_window: bool,
+    ) -> u32 {
         if 2 * self.live >= self.taken.len() * 64 && self.taken.len() * 64 < self.most_entries {
             self.grow(table);
         }
@@ -234,14 +240,14 @@ impl Issuer {
         key
     }
 
-    fn insert(&mut self, table: &Table, key: u32, grant: Grant) {
+    fn insert(&mut self, table: &KeyTable, key: u32, grant: Grant) {
         table.store(key, grant);
         let (word, bit) = self.bit(key);
         *word |= bit;
     }
 
     /// Does nothing if `key` is not live.
-    pub fn revoke(&mut self, table: &Table, key: u32) {
+    pub fn revoke(&mut self, table: &KeyTable, key: u32) {
         if table.grant(key).is_some() {
             table.entry(key).key.store(NO_KEY, Relaxed);
             let (word, bit) = self.bit(key);
@@ -252,7 +258,7 @@ impl Issuer {
 
     /// A peer that looks meanwhile may miss a key, and then goes through the rings.
     #[cold]
-    fn grow(&mut self, table: &Table) {
+    fn grow(&mut self, table: &KeyTable) {
         let size = self.taken.len() * 64;
         let moving: Vec<_> = (table.entries[..size].iter())
             .map(|entry| entry.key.load(Relaxed))
@@ -271,7 +277,7 @@ impl Issuer {
 
 /// This process's own table, whose entries are memory that the consumer has promised to keep.
 #[derive(Clone, Copy)]
-pub struct Memory<'a>(pub(super) &'a Table);
+pub struct Memory<'a>(pub(super) &'a KeyTable);
 
 impl Memory<'_> {
     /// An empty span needs no key.
@@ -282,11 +288,11 @@ impl Memory<'_> {
         length: u32,
         scope: Scope,
         wanted: Access,
-    ) -> Result<Span, Violation> {
+    ) -> Result<Span, TerminateCode> {
         let address = if length == 0 {
             1
         } else {
-            let grant = self.0.grant(place.key).ok_or(Violation::KEY)?;
+            let grant = self.0.grant(place.key).ok_or(TerminateCode::KEY)?;
             grant.locate(place.address, length, scope, wanted)?
         };
         // SAFETY: registered memory stays mapped until its LMR is freed, under the lock.
@@ -295,7 +301,12 @@ impl Memory<'_> {
 
     /// All of a local segment.
     #[inline(always)]
-    pub fn segment(self, segment: Sge, scope: Scope, wanted: Access) -> Result<Span, Violation> {
+    pub fn segment(
+        self,
+        segment: Sge,
+        scope: Scope,
+        wanted: Access,
+    ) -> Result<Span, TerminateCode> {
         let place = Remote {
             address: segment.address,
             key: segment.key,
@@ -313,7 +324,7 @@ impl Memory<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transport::soft::shared_segment::Board;
+    use crate::transport::soft::shared_segment::SharedSegment;
 
     const SCOPE: Scope = Scope {
         pd: 1,
@@ -331,10 +342,10 @@ mod tests {
 
     #[test]
     fn keys_survive_growth_and_die_when_revoked() {
-        let board = Board::private().unwrap();
+        let shared_segment = SharedSegment::private().unwrap();
         let (table, mut issuer) = (
-            board.keys(),
-            Issuer::new(board.keys(), board.entries()).unwrap(),
+            shared_segment.keys(),
+            Issuer::new(shared_segment.keys(), shared_segment.entries()).unwrap(),
         );
         let issued: Vec<_> = (1..5000)
             .map(|address| Remote {
@@ -348,7 +359,7 @@ mod tests {
             .for_each(|place| issuer.revoke(table, place.key));
         for (index, &place) in issued.iter().enumerate() {
             let expected = if index % 2 == 0 {
-                Err(Violation::KEY)
+                Err(TerminateCode::KEY)
             } else {
                 Ok(place.address)
             };
@@ -361,12 +372,14 @@ mod tests {
 
     #[test]
     fn zone_rights_and_bounds_are_each_checked() {
-        let board = Board::private().unwrap();
-        let table = board.keys();
-        let key =
-            Issuer::new(table, board.entries())
-                .unwrap()
-                .issue(table, SCOPE, extent(1000), false);
+        let shared_segment = SharedSegment::private().unwrap();
+        let table = shared_segment.keys();
+        let key = Issuer::new(table, shared_segment.entries()).unwrap().issue(
+            table,
+            SCOPE,
+            extent(1000),
+            false,
+        );
         let locate = |address, length, pd, access| {
             table.locate(
                 Remote { address, key },
@@ -376,10 +389,13 @@ mod tests {
             )
         };
         assert_eq!(locate(1099, 1, 1, Access::REMOTE_READ), Ok(1099));
-        assert_eq!(locate(1000, 1, 2, Access::REMOTE_READ), Err(Violation::PD));
+        assert_eq!(
+            locate(1000, 1, 2, Access::REMOTE_READ),
+            Err(TerminateCode::PD)
+        );
         assert_eq!(
             locate(1000, 1, 1, Access::REMOTE_WRITE),
-            Err(Violation::RIGHTS)
+            Err(TerminateCode::RIGHTS)
         );
         for (address, length) in [
             (999, 1),
@@ -390,7 +406,7 @@ mod tests {
         ] {
             assert_eq!(
                 locate(address, length, 1, Access::REMOTE_READ),
-                Err(Violation::BOUNDS)
+                Err(TerminateCode::BOUNDS)
             );
         }
     }

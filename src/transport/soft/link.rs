@@ -1,8 +1,8 @@
 //! A connection's way to its peer.
 
 use super::{
-    message::{Frame, Halt, Op, Received, Sent, Sink},
-    shm::{Overstay, ShmLink},
+    message::{CloseReason, Frame, Op, Received, Sent, Sink},
+    shm::{LateVmCopy, ShmLink},
     span::Span,
     tcp::TcpLink,
 };
@@ -27,18 +27,18 @@ impl Link {
     /// Tries the quickest way for a send or a write with nothing ahead of it. It takes its
     /// arguments by value, so that they stay in registers on the way into a ring.
     #[inline(always)]
-    pub fn transmit_at_once(&mut self, message: Frame, payload: Span) -> Sent {
+    pub fn send_eager(&mut self, message: Frame, payload: Span) -> Sent {
         if let Self::Shm(link) = self
             && !(message.op == Op::Write && link.peer_is_away())
             && let Some(sent) = link.transmit_small(&message, payload)
         {
             return sent;
         }
-        self.transmit_somehow(message, payload)
+        self.send_slow(message, payload)
     }
 
     #[inline(never)]
-    fn transmit_somehow(&mut self, message: Frame, payload: Span) -> Sent {
+    fn send_slow(&mut self, message: Frame, payload: Span) -> Sent {
         match message.op == Op::Write && self.try_directly(&message, &[payload]) {
             true => Sent::Done,
             false => self.transmit(&message, &[payload]),
@@ -55,7 +55,7 @@ impl Link {
     }
 
     #[inline]
-    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
+    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         match self {
             Self::Tcp(link) => link.receive(sink),
             Self::Shm(link) => link.receive(sink),
@@ -72,22 +72,22 @@ impl Link {
     }
 
     /// A count that grows whenever data moves, either way.
-    pub fn odometer(&self) -> u64 {
+    pub fn bytes_moved(&self) -> u64 {
         match self {
-            Self::Tcp(link) => link.odometer(),
-            Self::Shm(link) => link.odometer(),
+            Self::Tcp(link) => link.bytes_moved(),
+            Self::Shm(link) => link.bytes_moved(),
         }
     }
 
     /// Tells the peer that we will send no more.
     #[must_use]
-    pub fn close_output(&self) -> Option<Overstay> {
+    pub fn close_output(&self) -> Option<LateVmCopy> {
         match self {
             Self::Tcp(link) => {
                 let _ = link.socket().shutdown(std::net::Shutdown::Write);
                 None
             }
-            Self::Shm(link) => link.say_farewell(None),
+            Self::Shm(link) => link.set_close_status(None),
         }
     }
 

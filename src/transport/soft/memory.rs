@@ -4,11 +4,11 @@ use super::{
     Soft,
     keys::Scope,
     link::Link,
-    message::{Halt, Violation},
+    message::{CloseReason, TerminateCode},
 };
 use crate::{
     abi::*,
-    transport::{Extent, Straggler, WrHeader},
+    transport::{Extent, LateCopy, WrHeader},
 };
 use std::sync::{
     Arc,
@@ -33,7 +33,7 @@ impl Soft {
         Mr {
             key: self
                 .issuer
-                .issue(self.common.board.keys(), scope, extent, false),
+                .issue(self.common.shared_segment.keys(), scope, extent, false),
             displacement: if extent.zero_based { extent.address } else { 0 },
         }
     }
@@ -63,7 +63,7 @@ impl Soft {
                 ..extent
             };
             mw.key = self.issuer.issue(
-                self.common.board.keys(),
+                self.common.shared_segment.keys(),
                 Scope {
                     connection,
                     ..outbound.scope
@@ -76,53 +76,61 @@ impl Soft {
         self.transmit(index);
     }
 
-    /// On return only `overstays` can still be touching the key's memory.
+    /// On return only `late_copies` can still be touching the key's memory.
     pub(super) fn revoke(&mut self, key: u32) {
         if key == 0 {
             return;
         }
-        self.issuer.revoke(self.common.board.keys(), key);
+        self.issuer.revoke(self.common.shared_segment.keys(), key);
         if self.shm_links == 0 {
             return;
         }
-        // A visitor counts itself and then reads the key, so one of us sees the other.
+        // A peer counts its copy and then reads the key, so one of us sees the other.
         fence(Ordering::SeqCst);
-        if self.common.board.front().visitors.load(Ordering::Acquire) != 0 {
+        if self
+            .common
+            .shared_segment
+            .front()
+            .vm_copies
+            .load(Ordering::Acquire)
+            != 0
+        {
             for (_, qp) in &self.qps {
                 if let Some(Link::Shm(link)) = &qp.link {
-                    self.overstays.extend(link.evict(Some(key)).map(Arc::new));
+                    self.late_copies
+                        .extend(link.cancel_vm_copy(Some(key)).map(Arc::new));
                 }
             }
         }
-        if !self.lenders.is_empty() {
-            self.recall_loans(key);
+        if !self.rendezvous_qps.is_empty() {
+            self.cancel_rendezvous(key);
         }
     }
 
     #[cold]
     #[inline(never)]
-    pub(super) fn remaining_overstays(&mut self) -> Vec<Arc<dyn Straggler>> {
-        self.overstays.retain(|overstay| !overstay.has_ended());
-        self.overstays.iter().map(|it| it.clone() as _).collect()
+    pub(super) fn remaining_late_copies(&mut self) -> Vec<Arc<dyn LateCopy>> {
+        self.late_copies.retain(|late_copy| !late_copy.has_ended());
+        self.late_copies.iter().map(|it| it.clone() as _).collect()
     }
 
     /// A transfer that is still to be copied from the key's memory breaks its connection.
-    fn recall_loans(&mut self, key: u32) {
+    fn cancel_rendezvous(&mut self, key: u32) {
         let mut position = 0;
-        while let Some(&index) = self.lenders.get(position) {
+        while let Some(&index) = self.rendezvous_qps.get(position) {
             let qp = &mut self.qps[index];
-            let loans = &mut qp.outbound.loans;
-            qp.is_lender = qp.link.as_mut().is_some_and(|link| {
-                loans.forget_returned(link);
-                !loans.is_empty()
+            let rendezvous = &mut qp.outbound.rendezvous;
+            qp.has_rendezvous = qp.link.as_mut().is_some_and(|link| {
+                rendezvous.forget_copied(link);
+                !rendezvous.is_empty()
             });
-            if !qp.is_lender {
-                self.lenders.swap_remove(position);
+            if !qp.has_rendezvous {
+                self.rendezvous_qps.swap_remove(position);
                 continue;
             }
             position += 1;
-            if loans.include(key) {
-                self.halt(index, Halt::Found(Violation::LOCAL_FAULT));
+            if rendezvous.include(key) {
+                self.close_for(index, CloseReason::Found(TerminateCode::LOCAL_FAULT));
                 let outbound = &mut self.qps[index].outbound;
                 if let Some(user) = outbound.oldest_using(key) {
                     outbound.fail_through(user, DAT_DTO_ERR_LOCAL_PROTECTION, &mut self.common);

@@ -106,18 +106,22 @@ impl Frame {
 pub trait Sink: Sized {
     /// Says where `frame`'s payload goes, from byte `done` on. It is asked again each time that a
     /// frame is resumed, for the memory may have been freed since. No spans means: drop it.
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), Halt>;
+    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason>;
     /// All of the payload is in place.
-    fn complete(&mut self, frame: &Frame) -> Result<(), Halt>;
+    fn complete(&mut self, frame: &Frame) -> Result<(), CloseReason>;
 
     /// Takes a frame whose payload is all at hand.
-    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), Halt> {
+    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), CloseReason> {
         take_in_steps(self, frame, payload)
     }
 }
 
 #[inline(never)]
-pub fn take_in_steps(sink: &mut impl Sink, frame: &Frame, payload: Span) -> Result<(), Halt> {
+pub fn take_in_steps(
+    sink: &mut impl Sink,
+    frame: &Frame,
+    payload: Span,
+) -> Result<(), CloseReason> {
     let mut targets = Spans::new();
     sink.target(frame, 0, &mut targets)?;
     scatter(payload, &targets, frame.op == Op::Write);
@@ -131,7 +135,7 @@ pub enum Sent {
     /// Offer it again when there is room. The link remembers its place.
     Blocked,
     /// The peer will copy it from where it is, and has done so once it passes this mark.
-    Lent(u64),
+    Rendezvous(u64),
 }
 
 /// Why a link stopped receiving, when all is well.
@@ -144,22 +148,22 @@ pub enum Received {
 
 /// Why a connection cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Halt {
+pub enum CloseReason {
     /// Not until a receive is posted.
     Stalled,
     Closed,
     Lost(&'static str),
     /// We found this, and must tell the peer.
-    Found(Violation),
+    Found(TerminateCode),
     /// The peer told us this.
-    Told(Violation),
+    Told(TerminateCode),
 }
 
 /// The layer, type and code of a Terminate message (RFC 5040, section 4.8).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Violation(pub u16);
+pub struct TerminateCode(pub u16);
 
-impl Violation {
+impl TerminateCode {
     pub const LOCAL_FAULT: Self = Self(0x0000);
     pub const KEY: Self = Self(0x0100);
     pub const BOUNDS: Self = Self(0x0101);
@@ -210,9 +214,9 @@ impl Violation {
     }
 }
 
-impl From<Violation> for Halt {
+impl From<TerminateCode> for CloseReason {
     #[inline]
-    fn from(violation: Violation) -> Self {
-        Self::Found(violation)
+    fn from(code: TerminateCode) -> Self {
+        Self::Found(code)
     }
 }

@@ -4,7 +4,6 @@
 
 mod cm;
 mod engine;
-mod habit;
 mod keys;
 mod limits;
 mod link;
@@ -16,6 +15,7 @@ mod shared_segment;
 mod shm;
 mod span;
 mod standby;
+mod standby_policy;
 mod tcp;
 mod timers;
 
@@ -30,10 +30,10 @@ use crate::{
     host,
     sys::{self, Epoll, Private},
 };
-use engine::{Common, Outbound, Progress, Receives, Srq};
+use engine::{Common, InboundState, Outbound, Receives, Srq};
 use keys::{Issuer, Scope};
 use qp::{Phase, Qp};
-use shared_segment::Board;
+use shared_segment::SharedSegment;
 use slab::Slab;
 use std::{
     collections::{HashMap, VecDeque},
@@ -85,9 +85,9 @@ pub struct Soft {
     urgent: Epoll,
     common: Common,
     /// For peers to map. `None` on a `tcp` adapter.
-    board_file: Option<Private<OwnedFd>>,
+    segment_file: Option<Private<OwnedFd>>,
     /// By inode.
-    peer_boards: HashMap<u64, Weak<Board>>,
+    peer_segments: HashMap<u64, Weak<SharedSegment>>,
     issuer: Issuer,
     /// Numbers zones and connections, so that a freed one's keys never fit a new one.
     last_name: u32,
@@ -96,12 +96,12 @@ pub struct Soft {
     has_closed_one: bool,
     tcp_links: usize,
     shm_links: usize,
-    /// Connections that may have lent memory to their peers.
-    lenders: Vec<usize>,
-    overstays: Vec<Arc<shm::Overstay>>,
+    /// Connections that may have a rendezvous outstanding.
+    rendezvous_qps: Vec<usize>,
+    late_copies: Vec<Arc<shm::LateVmCopy>>,
     polling: polling::Polling,
     is_on_standby: bool,
-    habit: habit::Habit,
+    standby_policy: standby_policy::StandbyPolicy,
     traffic: u64,
     /// The connections that are `Midway::Listed`.
     midway: Vec<usize>,
@@ -118,9 +118,10 @@ impl Soft {
         shares_memory: bool,
         reactor: Arc<Reactor>,
     ) -> std::io::Result<Self> {
-        let (board, board_file) = match shares_memory {
-            true => Board::shared().map(|(board, file)| (board, Some(file)))?,
-            false => (Board::private()?, None),
+        let (shared_segment, segment_file) = match shares_memory {
+            true => SharedSegment::shared()
+                .map(|(shared_segment, file)| (shared_segment, Some(file)))?,
+            false => (SharedSegment::private()?, None),
         };
         let sockets = Epoll::new()?;
         reactor.set_data(sockets.as_fd())?;
@@ -132,26 +133,26 @@ impl Soft {
             reactor,
             sockets,
             urgent,
-            issuer: Issuer::new(board.keys(), board.entries())?,
+            issuer: Issuer::new(shared_segment.keys(), shared_segment.entries())?,
             common: Common {
-                board,
+                shared_segment,
                 srqs: Slab::new(),
                 wcs: Fifo::new(1024),
-                chores: Vec::with_capacity(16),
+                deferred: Vec::with_capacity(16),
                 messages: 0,
             },
-            board_file,
-            peer_boards: HashMap::new(),
+            segment_file,
+            peer_segments: HashMap::new(),
             last_name: 0,
             qps: Slab::new(),
             has_closed_one: false,
             tcp_links: 0,
             shm_links: 0,
-            lenders: Vec::new(),
-            overstays: Vec::new(),
+            rendezvous_qps: Vec::new(),
+            late_copies: Vec::new(),
             polling: polling::Polling::default(),
             is_on_standby: false,
-            habit: habit::Habit::default(),
+            standby_policy: standby_policy::StandbyPolicy::default(),
             traffic: 0,
             midway: Vec::new(),
             listeners: Slab::new(),
@@ -240,8 +241,8 @@ impl Transport for Soft {
     }
 
     #[inline(always)]
-    fn stragglers(&mut self) -> Option<Vec<Arc<dyn Straggler>>> {
-        (!self.overstays.is_empty()).then(|| self.remaining_overstays())
+    fn late_copies(&mut self) -> Option<Vec<Arc<dyn LateCopy>>> {
+        (!self.late_copies.is_empty()).then(|| self.remaining_late_copies())
     }
 
     fn alloc_mw(&mut self, _: &u32, for_endpoint: bool) -> Result<Self::Mw> {
@@ -308,7 +309,7 @@ impl Transport for Soft {
     ) -> Result<(), PostError> {
         let srq = &mut self.common.srqs[index];
         srq.receives
-            .post(self.common.board.memory(), wr_id, segments)?;
+            .post(self.common.shared_segment.memory(), wr_id, segments)?;
         if let Some(&stalled) = srq.stalled.front() {
             // At once, so that the connections that wait take turns.
             self.unstall(stalled);
@@ -340,19 +341,19 @@ impl Transport for Soft {
         let wcs = Outbound::most_pending(attr.requests) + attr.receives.posts as usize;
         self.common.wcs.reserve(wcs);
         self.polling.reserve(self.qps.len() + 1);
-        self.lenders.reserve(self.qps.len() + 1);
+        self.rendezvous_qps.reserve(self.qps.len() + 1);
         self.midway.reserve(self.qps.len() + 1);
         let index = self.qps.insert(Qp {
             context: attr.context,
             phase: Phase::Idle,
             link: None,
             outbound: Outbound::new(scope, attr.requests),
-            progress: Progress::default(),
+            progress: InboundState::default(),
             receives,
             srq: attr.srq.copied(),
             is_stalled: false,
             is_unfinished: false,
-            is_lender: false,
+            has_rendezvous: false,
             midway: standby::Midway::No,
         });
         Ok((index, attr.requests.posts))
@@ -370,7 +371,7 @@ impl Transport for Soft {
     ) -> Result<Posted, PostError> {
         self.common.messages += 1;
         if !self.is_on_standby {
-            self.habit
+            self.standby_policy
                 .note_request(matches!(request.opcode, Opcode::Write(_)));
         }
         let qp = &mut self.qps[index];
@@ -395,7 +396,7 @@ impl Transport for Soft {
     ) -> Result<(), PostError> {
         let qp = &mut self.qps[index];
         qp.receives
-            .post(self.common.board.memory(), wr_id, segments)?;
+            .post(self.common.shared_segment.memory(), wr_id, segments)?;
         if qp.is_stalled {
             self.resume(index);
         }
@@ -415,8 +416,8 @@ impl Transport for Soft {
     }
 
     fn destroy_qp(&mut self, index: usize) {
-        if self.qps.remove(index).is_lender {
-            self.lenders.retain(|&other| other != index);
+        if self.qps.remove(index).has_rendezvous {
+            self.rendezvous_qps.retain(|&other| other != index);
         }
     }
 

@@ -3,9 +3,9 @@
 use super::{
     Soft,
     link::Link,
-    message::{Halt, Received},
+    message::{CloseReason, Received},
     qp::Qp,
-    shm::{Attention, BELL_BITS},
+    shm::{Attention, DOORBELL_BITS},
     standby::{CANNOT_WATCH, Midway},
 };
 use crate::sys::{Epoll, Readiness};
@@ -17,7 +17,7 @@ const MOST_WATCHED: usize = 16;
 /// A reader that catches up with a stream keeps off the ring for this many polls. Otherwise it
 /// would take each line from the writer's cache just as the writer needs it.
 const POLLS_OF_REST: u8 = 32;
-/// A watched ring that has been quiet for this many polls goes back to the bell.
+/// A watched ring that has been quiet for this many polls goes back to the doorbell.
 const POLLS_PER_SWEEP: u32 = 8192;
 /// More waiting messages in a row than a ring holds show a program that reposts as it dequeues.
 const RESUMES_OF_A_STREAM: u64 = 1024;
@@ -96,7 +96,7 @@ impl Soft {
             self.unwatch(ring.index);
         }
         self.set_favourite(None);
-        self.answer_bell();
+        self.answer_doorbell();
         self.serve_unfinished();
     }
 
@@ -120,8 +120,8 @@ impl Soft {
                 _ => ring.rest = std::mem::take(&mut ring.next_rest),
             }
         }
-        if self.common.board.front().bell.has_rung() {
-            self.answer_bell();
+        if self.common.shared_segment.front().doorbell.has_rung() {
+            self.answer_doorbell();
         }
         if self.polling.polls.is_multiple_of(POLLS_PER_SWEEP) {
             self.sweep();
@@ -142,15 +142,15 @@ impl Soft {
     }
 
     #[inline(never)]
-    fn answer_bell(&mut self) {
-        let mut rung = ArrayVec::<u16, BELL_BITS>::new();
+    fn answer_doorbell(&mut self) {
+        let mut rung = ArrayVec::<u16, DOORBELL_BITS>::new();
         self.common
-            .board
+            .shared_segment
             .front()
-            .bell
+            .doorbell
             .answer(|bit| rung.push(bit as u16));
         for &bit in &rung {
-            for index in (usize::from(bit)..self.qps.capacity()).step_by(BELL_BITS) {
+            for index in (usize::from(bit)..self.qps.capacity()).step_by(DOORBELL_BITS) {
                 self.watch_ring(index);
                 self.serve(index);
             }
@@ -178,7 +178,7 @@ impl Soft {
 
     fn unwatch(&mut self, index: usize) {
         if let Some(Link::Shm(link)) = &self.qps[index].link {
-            link.set_attention(Attention::Bell);
+            link.set_attention(Attention::Doorbell);
             self.serve(index);
         }
     }
@@ -278,7 +278,7 @@ impl Soft {
                 .add(link.socket(), before as u64, link.interest())
                 .is_err()
         {
-            self.halt(before, Halt::Lost(CANNOT_WATCH));
+            self.close_for(before, CloseReason::Lost(CANNOT_WATCH));
         }
         if let Some(Link::Tcp(link)) = index.and_then(|index| self.qps.get(index)?.link.as_ref()) {
             self.sockets.remove(link.socket());
@@ -299,7 +299,7 @@ impl Soft {
     /// For a thread that was asleep.
     pub(super) fn serve_everything(&mut self) {
         self.survey_sockets();
-        self.answer_bell();
+        self.answer_doorbell();
     }
 
     /// Takes in what has arrived on every connection, before a close or a request is reported. On a
@@ -312,7 +312,7 @@ impl Soft {
         if let Some(index) = self.polling.favourite {
             self.serve_socket(index, Readiness::IN);
         }
-        self.answer_bell();
+        self.answer_doorbell();
         self.serve_unfinished();
         for _ in 0..self.qps.len().div_ceil(Epoll::BATCH) {
             if self.survey_sockets() < Epoll::BATCH {

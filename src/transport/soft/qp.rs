@@ -3,9 +3,9 @@
 use super::{
     Soft, Token,
     cm::{Call, Dial},
-    engine::{Chore, Inbound, Outbound, Progress, Receives},
+    engine::{Deferred, Inbound, InboundState, Outbound, Receives},
     link::Link,
-    message::{Halt, NOWHERE, Received, Violation},
+    message::{CloseReason, NOWHERE, Received, TerminateCode},
     shm::WORK_LOST,
     standby::Midway,
     timers::Timer,
@@ -42,7 +42,7 @@ pub struct Qp {
     pub phase: Phase,
     pub link: Option<Link>,
     pub outbound: Outbound,
-    pub progress: Progress,
+    pub progress: InboundState,
     /// With a shared queue, the one receive that it has taken from there.
     pub receives: Receives,
     pub srq: Option<usize>,
@@ -50,7 +50,7 @@ pub struct Qp {
     pub is_stalled: bool,
     /// Which of the adapter's lists it is on.
     pub is_unfinished: bool,
-    pub is_lender: bool,
+    pub has_rendezvous: bool,
     pub midway: Midway,
 }
 
@@ -65,7 +65,7 @@ impl Soft {
     pub(super) fn serve_with(
         &mut self,
         index: usize,
-        receive: impl FnOnce(&mut Link, &mut Inbound<'_>) -> Result<Received, Halt>,
+        receive: impl FnOnce(&mut Link, &mut Inbound<'_>) -> Result<Received, CloseReason>,
     ) {
         let Some(qp) = self.qps.get_mut(index) else {
             return;
@@ -87,14 +87,14 @@ impl Soft {
             && !qp.is_stalled
             && qp.midway == Midway::No
             && !link.is_mid_message()
-            && self.common.chores.is_empty();
+            && self.common.deferred.is_empty();
         if !is_routine {
             self.follow_up(index, outcome);
         }
     }
 
     #[inline(never)]
-    fn follow_up(&mut self, index: usize, outcome: Result<Received, Halt>) {
+    fn follow_up(&mut self, index: usize, outcome: Result<Received, CloseReason>) {
         let qp = &mut self.qps[index];
         if qp.progress.has_begun
             && !matches!(qp.phase, Phase::Closing)
@@ -104,17 +104,17 @@ impl Soft {
             self.timers.cancel(Timer::Handshake(index));
             self.establish(index, 0, Vec::new());
         }
-        self.set_stalled(index, outcome == Err(Halt::Stalled));
+        self.set_stalled(index, outcome == Err(CloseReason::Stalled));
         match outcome {
             Ok(Received::Enough) => self.leave_unfinished(index),
-            Ok(Received::Everything) | Err(Halt::Stalled) => {}
-            Err(halt) => self.halt(index, halt),
+            Ok(Received::Everything) | Err(CloseReason::Stalled) => {}
+            Err(reason) => self.close_for(index, reason),
         }
         self.transmit(index);
-        while let Some(chore) = self.common.chores.pop() {
-            match chore {
-                Chore::Revoke(key) => self.revoke(key),
-                Chore::LowWatermark(srq) => self.notices.push_back(Notice::LowWatermark { srq }),
+        while let Some(step) = self.common.deferred.pop() {
+            match step {
+                Deferred::Revoke(key) => self.revoke(key),
+                Deferred::LowWatermark(srq) => self.notices.push_back(Notice::LowWatermark { srq }),
             }
         }
     }
@@ -154,16 +154,16 @@ impl Soft {
             qp.outbound.receipts.note(number);
             outcome = qp.outbound.transmit(link, &mut self.common);
         }
-        if !qp.outbound.loans.is_empty() && !std::mem::replace(&mut qp.is_lender, true) {
-            self.lenders.push(index);
+        if !qp.outbound.rendezvous.is_empty() && !std::mem::replace(&mut qp.has_rendezvous, true) {
+            self.rendezvous_qps.push(index);
         }
         let is_idle = qp.outbound.is_idle();
         // A write that failed may have taken the only sign of the socket's end.
         let is_dead = !is_idle && !qp.is_stalled && link.has_hung_up();
         match outcome {
-            Err(halt) => self.halt(index, halt),
+            Err(reason) => self.close_for(index, reason),
             Ok(()) if is_idle && matches!(qp.phase, Phase::Finishing) => {
-                self.overstays.extend(link.close_output().map(Arc::new));
+                self.late_copies.extend(link.close_output().map(Arc::new));
                 (qp.phase, qp.outbound.may_send) = (Phase::Closing, false);
                 self.timers.cancel(Timer::Flush(index));
                 self.set_timer(Timer::Answer(index), ANSWER_PATIENCE);
@@ -219,33 +219,35 @@ impl Soft {
 
     /// Ends a connection that cannot go on.
     #[cold]
-    pub(super) fn halt(&mut self, index: usize, halt: Halt) {
+    pub(super) fn close_for(&mut self, index: usize, reason: CloseReason) {
         let qp = &mut self.qps[index];
         let Some(link) = &mut qp.link else { return };
         qp.outbound.retire(link, &mut self.common);
         let has_work = qp.outbound.has_consumer_requests() || link.is_mid_message();
-        let ending = match halt {
-            Halt::Closed if has_work && link.shm().is_some_and(|link| link.has_departed()) => {
+        let ending = match reason {
+            CloseReason::Closed
+                if has_work && link.shm().is_some_and(|link| link.has_departed()) =>
+            {
                 Ending::Broken(WORK_LOST.into())
             }
-            Halt::Stalled | Halt::Closed => Ending::Closed,
-            Halt::Lost(cause) => Ending::Broken(cause.into()),
-            Halt::Found(violation) => {
+            CloseReason::Stalled | CloseReason::Closed => Ending::Closed,
+            CloseReason::Lost(cause) => Ending::Broken(cause.into()),
+            CloseReason::Found(code) => {
                 // Reads ahead of the fault are answered, so that the peer blames the right one.
-                if violation != Violation::LOCAL_FAULT {
+                if code != TerminateCode::LOCAL_FAULT {
                     qp.outbound.answer_before_closing(link, &self.common);
                 }
-                self.close_link(index, Some(violation));
-                Ending::Broken(violation.explanation().into())
+                self.close_link(index, Some(code));
+                Ending::Broken(code.explanation().into())
             }
-            Halt::Told(violation) => {
-                let status = if violation.is_of_access() {
+            CloseReason::Told(code) => {
+                let status = if code.is_of_access() {
                     DAT_DTO_ERR_REMOTE_ACCESS
                 } else {
                     DAT_DTO_ERR_REMOTE_RESPONDER
                 };
                 qp.outbound.fail_through(0, status, &mut self.common);
-                Ending::Broken(format!("the peer ended it, as {}", violation.explanation()).into())
+                Ending::Broken(format!("the peer ended it, as {}", code.explanation()).into())
             }
         };
         self.end(index, ending);
@@ -290,7 +292,7 @@ impl Soft {
         }
     }
 
-    fn close_link(&mut self, index: usize, violation: Option<Violation>) {
+    fn close_link(&mut self, index: usize, code: Option<TerminateCode>) {
         self.clear_midway(index);
         let qp = &mut self.qps[index];
         let Some(mut link) = qp.link.take() else {
@@ -299,16 +301,16 @@ impl Soft {
         self.sockets.remove(link.socket());
         if let Link::Shm(shm) = &link {
             self.urgent.remove(shm.socket());
-            self.overstays
-                .extend(shm.say_farewell(violation).map(Arc::new));
-            // The peer can take no more loans now, so what it has taken is final.
+            self.late_copies
+                .extend(shm.set_close_status(code).map(Arc::new));
+            // The peer can begin no more copies now, so what it has taken is final.
             qp.outbound.retire(&mut link, &mut self.common);
         }
         self.count_link(&link, -1);
         self.polling.forget(index);
         let Link::Tcp(link) = link else { return };
         let token = Token::Lingering.of(self.lingering.vacant_key());
-        if let Some(lingering) = link.close(violation)
+        if let Some(lingering) = link.close(code)
             && self
                 .reactor
                 .control()

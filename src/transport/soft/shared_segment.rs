@@ -1,8 +1,8 @@
-//! The memory that an adapter shows to all its shared-memory peers: its bell and its keys.
+//! The memory that an adapter shows to all its shared-memory peers: its doorbell and its keys.
 
 use super::{
-    keys::{FIRST_ENTRIES, MOST_ENTRIES, Memory, Table},
-    shm::Bell,
+    keys::{FIRST_ENTRIES, KeyTable, MOST_ENTRIES, Memory},
+    shm::Doorbell,
 };
 use crate::sys::{Mapping, Private, longest_file, shared_memory};
 use std::{
@@ -16,25 +16,25 @@ const KEYS_OFFSET: usize = 1 << 16;
 const SIZE: usize = size_for(MOST_ENTRIES);
 
 const fn size_for(entries: usize) -> usize {
-    KEYS_OFFSET + Table::size(entries)
+    KEYS_OFFSET + KeyTable::size(entries)
 }
 
 /// Valid when zeroed.
 #[repr(C)]
 pub struct Front {
-    pub bell: Bell,
+    pub doorbell: Doorbell,
     /// How many peers are copying to or from the owner's memory, or were when they died.
-    pub visitors: AtomicU32,
+    pub vm_copies: AtomicU32,
 }
 
 /// Untouched pages take no memory, so most of it costs nothing.
-pub struct Board {
+pub struct SharedSegment {
     mapping: Mapping,
     /// How many entries of the table can be written.
     entries: usize,
 }
 
-impl Board {
+impl SharedSegment {
     pub fn private() -> io::Result<Self> {
         let (mapping, entries) = (Mapping::private(SIZE)?, MOST_ENTRIES);
         Ok(Self { mapping, entries })
@@ -71,12 +71,12 @@ impl Board {
     }
 
     #[inline]
-    pub fn keys(&self) -> &Table {
+    pub fn keys(&self) -> &KeyTable {
         // SAFETY: as for `front`. A peer's table is mapped read-only, and is only loaded from.
         unsafe { &*self.mapping.start().add(KEYS_OFFSET).cast() }
     }
 
-    /// Only for our own board.
+    /// Only for our own shared segment.
     #[inline]
     pub fn memory(&self) -> Memory<'_> {
         Memory(self.keys())

@@ -4,7 +4,7 @@
 //! waiting to leave. The call goes on polling while that moves, and otherwise hands the connection
 //! over to the event thread. Only a message that has not begun can wait for the standby check.
 
-use super::{Soft, Token, link::Link, message::Halt, shm::Attention};
+use super::{Soft, Token, link::Link, message::CloseReason, shm::Attention};
 use crate::sys::Readiness;
 use arrayvec::ArrayVec;
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ pub enum Midway {
 }
 
 impl Soft {
-    /// The messages so far, in `Habit`'s unit.
+    /// The messages so far, in `StandbyPolicy`'s unit.
     fn traffic(&mut self) -> u64 {
         let weight = if self.tcp_links == 0 { 1 } else { TCP_WEIGHT };
         self.traffic += weight * std::mem::take(&mut self.common.messages);
@@ -44,18 +44,22 @@ impl Soft {
     #[inline(never)]
     pub(super) fn consider_standby(&mut self) {
         let traffic = self.traffic();
-        if self.habit.note_poll(traffic)
+        if self.standby_policy.note_poll(traffic)
             && self.shm_links + self.tcp_links != 0
             && self.reactor.allows_standby()
         {
-            self.habit.note_standby(traffic);
+            self.standby_policy.note_standby(traffic);
             self.set_standby(true);
         }
     }
 
     fn set_standby(&mut self, is_on: bool) {
         self.is_on_standby = is_on;
-        self.common.board.front().bell.set_polling(is_on);
+        self.common
+            .shared_segment
+            .front()
+            .doorbell
+            .set_polling(is_on);
         self.reactor.set_standby(is_on);
         let mut interest = Readiness::empty();
         interest.set(Readiness::IN, is_on);
@@ -64,7 +68,7 @@ impl Soft {
     }
 
     pub(super) fn end_standby(&mut self) {
-        self.habit.note_wait();
+        self.standby_policy.note_wait();
         if self.is_on_standby {
             self.set_standby(false);
             self.stop_watching();
@@ -78,7 +82,7 @@ impl Soft {
         self.serve_everything();
         if was_on && self.traffic() != traffic {
             log::debug!(target: "util", "polling stopped, and messages waited for the standby check");
-            self.habit.note_neglect(traffic, Instant::now());
+            self.standby_policy.note_neglect(traffic, Instant::now());
         }
     }
 
@@ -114,7 +118,7 @@ impl Soft {
         match (std::mem::replace(&mut qp.midway, Midway::No), &qp.link) {
             (Midway::Listed, _) => self.midway.retain(|&other| other != index),
             (Midway::HandedOver, Some(Link::Tcp(link))) => self.urgent.remove(link.socket()),
-            (Midway::HandedOver, Some(Link::Shm(link))) => link.set_attention(Attention::Bell),
+            (Midway::HandedOver, Some(Link::Shm(link))) => link.set_attention(Attention::Doorbell),
             _ => {}
         }
     }
@@ -157,7 +161,7 @@ impl Soft {
     /// It changes when a listed connection moves.
     fn bytes_moved(&self) -> u64 {
         let links = self.midway.iter().flat_map(|&it| &self.qps[it].link);
-        links.map(Link::odometer).fold(0, u64::wrapping_add)
+        links.map(Link::bytes_moved).fold(0, u64::wrapping_add)
     }
 
     /// Leaves all that is midway to the event thread. It is the last step of that thread's turn too.
@@ -178,7 +182,7 @@ impl Soft {
                         .add(link.socket(), index as u64, link.interest()))
                     .is_err() =>
                 {
-                    self.halt(index, Halt::Lost(CANNOT_WATCH));
+                    self.close_for(index, CloseReason::Lost(CANNOT_WATCH));
                 }
                 _ => {}
             }

@@ -3,7 +3,7 @@
 use super::{
     Soft,
     link::Link,
-    message::{Halt, NOWHERE},
+    message::{CloseReason, NOWHERE},
     qp::Phase,
     tcp::SILENT_PEER,
 };
@@ -89,18 +89,18 @@ impl Soft {
                 self.serve(index);
             }
             Timer::LastCall(index) if self.qps[index].is_stalled => {
-                let halt = match &self.qps[index].link {
+                let reason = match &self.qps[index].link {
                     Some(Link::Tcp(link)) => link.cause_of_hang_up(),
-                    _ => Halt::Closed,
+                    _ => CloseReason::Closed,
                 };
-                self.halt(index, halt);
+                self.close_for(index, reason);
             }
             Timer::LastCall(_) => {}
             Timer::Flush(index) if self.qps[index].outbound.has_consumer_requests() => {
                 self.set_timer(timer, self.settings.peer_timeout);
             }
             Timer::Flush(index) => {
-                self.halt(index, Halt::Lost("the peer has not taken our last messages; see that it runs and posts receives"));
+                self.close_for(index, CloseReason::Lost("the peer has not taken our last messages; see that it runs and posts receives"));
             }
             Timer::Answer(index) => self.end(index, Ending::Closed),
             Timer::Accept(index) => self.serve_listener(index),
@@ -150,7 +150,7 @@ impl Soft {
             .collect();
         silent
             .into_iter()
-            .for_each(|index| self.halt(index, Halt::Lost(SILENT_PEER)));
+            .for_each(|index| self.close_for(index, CloseReason::Lost(SILENT_PEER)));
         self.nudge_stalled_peers();
         if self.tcp_links != 0 {
             self.schedule_peer_check();

@@ -7,7 +7,7 @@ use super::{
     owned::{Borrowed, Owned, Parent, Shared, blank, check},
     post::{PostReceive, PostSend},
     qp_state::{QpState, Stage},
-    receipts::Receipts,
+    receipts::HeldWrites,
     soft_iwarp::{self, ReadOrder},
 };
 use crate::{
@@ -123,7 +123,7 @@ impl Verbs {
             last_wqe_reached: false,
             read_order: ReadOrder::new(reordered),
             post_send,
-            receipts: Receipts::default(),
+            receipts: HeldWrites::default(),
             scratch: attr.pd.scratch.clone(),
         };
         self.qps.insert(handle.qp_num, state);

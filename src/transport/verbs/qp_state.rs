@@ -6,7 +6,7 @@ use super::{
     mr::Scratch,
     owned::Shared,
     post::PostSend,
-    receipts::Receipts,
+    receipts::HeldWrites,
     soft_iwarp::ReadOrder,
 };
 use crate::transport::{Ending, Notice, Remote};
@@ -27,7 +27,7 @@ pub struct QpState {
     pub last_wqe_reached: bool,
     pub read_order: ReadOrder,
     pub post_send: PostSend,
-    pub receipts: Receipts,
+    pub receipts: HeldWrites,
     /// Its zone's.
     pub scratch: Option<Scratch>,
 }

@@ -24,7 +24,7 @@ impl Probe {
 }
 
 #[derive(Default)]
-pub struct Receipts {
+pub struct HeldWrites {
     /// `None` if the connection cannot give any. The device's word then stands.
     probe: Option<Probe>,
     /// No request that the consumer will see complete has followed the latest write.
@@ -36,7 +36,7 @@ pub struct Receipts {
     held: VecDeque<ibv_wc>,
 }
 
-impl Receipts {
+impl HeldWrites {
     fn note(&mut self, request: &SendWr<'_>) {
         self.has_written |= matches!(request.opcode, Opcode::Write(_)) && request.length != 0;
         let is_a_receipt = matches!(request.opcode, Opcode::Read(_)) && request.length != 0;

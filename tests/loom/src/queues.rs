@@ -2,7 +2,7 @@
 
 use crate::{
     primitives::AtomicU64,
-    ring::{Progress, Reader, Writer},
+    ring::{ReadPosition, Reader, Writer},
 };
 use loom::{cell::UnsafeCell, sync::Arc, thread};
 
@@ -12,7 +12,7 @@ const SALT: u64 = 7;
 /// Loom fails a test in which a payload is read and written without order between the two.
 #[derive(Default)]
 struct Ring {
-    progress: Progress,
+    progress: ReadPosition,
     stamps: [AtomicU64; LINES],
     /// With a line of slack.
     payloads: [UnsafeCell<usize>; LINES + 1],
@@ -50,7 +50,7 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
                 // SAFETY: loom checks the access.
                 assert_eq!(payload.with(|payload| unsafe { *payload }), number + 1);
             }
-            // The writer is spinning, so it needs no bell.
+            // The writer is spinning, so it needs no doorbell.
             reader.release(lines, false, &ring.progress);
         }
         writing.join().unwrap();
@@ -62,10 +62,10 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
 fn assert_never_left_waiting(
     taken: usize,
     is_marked: bool,
-    waits: fn(&mut Writer<16>, &Progress) -> bool,
+    waits: fn(&mut Writer<16>, &ReadPosition) -> bool,
 ) {
     loom::model(move || {
-        let (progress, mut writer) = (Arc::new(Progress::default()), Writer::new(SALT));
+        let (progress, mut writer) = (Arc::new(ReadPosition::default()), Writer::new(SALT));
         (0..16).for_each(|_| writer.publish(&AtomicU64::new(0), 1));
         let far = progress.clone();
         let reading = thread::spawn(move || {

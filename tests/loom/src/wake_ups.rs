@@ -1,7 +1,7 @@
 //! No switch between polling and sleeping loses a wake-up.
 
 use crate::{
-    doorbell::{Attention, Bell, Watched, Woken},
+    doorbell::{Attention, Doorbell, Watched, Woken},
     primitives::AtomicU64,
     ring::{Reader, Writer},
     signal::Signal,
@@ -14,7 +14,7 @@ use loom::{
 /// One connection to an adapter.
 #[derive(Default)]
 struct Shared {
-    bell: Bell<1>,
+    doorbell: Doorbell<1>,
     watched: Watched,
     woken: Woken,
     stamps: [AtomicU64; 2],
@@ -24,8 +24,8 @@ impl Shared {
     /// Returns whether the adapter is woken through the socket.
     fn send(&self, writer: &mut Writer<2>) -> bool {
         writer.publish(&self.stamps[writer.line()], 1);
-        self.watched.needs_bell()
-            && (self.bell.ring(5) || self.watched.is_urgent())
+        self.watched.needs_doorbell()
+            && (self.doorbell.ring(5) || self.watched.is_urgent())
             && self.woken.needs_byte()
     }
 
@@ -40,10 +40,10 @@ impl Shared {
         self.stamps.iter().map_while(&mut take).count()
     }
 
-    /// How many records answering the bell finds.
+    /// How many records answering the doorbell finds.
     fn answer(&self) -> usize {
         let mut found = 0;
-        self.bell.answer(|connection| {
+        self.doorbell.answer(|connection| {
             assert_eq!(connection, 5);
             found = self.look();
         });
@@ -56,16 +56,16 @@ fn a_record_sent_as_polling_stops_is_found_or_wakes_the_adapter() {
     for is_watched in [false, true] {
         loom::model(move || {
             let shared = Arc::new(Shared::default());
-            shared.bell.set_polling(true);
+            shared.doorbell.set_polling(true);
             if is_watched {
                 shared.watched.set(Attention::Polled);
             }
             let far = shared.clone();
             let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
-            shared.bell.set_polling(false);
+            shared.doorbell.set_polling(false);
             let mut found = 0;
             if is_watched {
-                shared.watched.set(Attention::Bell);
+                shared.watched.set(Attention::Doorbell);
                 found += shared.look();
             }
             found += shared.answer();
@@ -77,10 +77,10 @@ fn a_record_sent_as_polling_stops_is_found_or_wakes_the_adapter() {
 
 #[test]
 fn a_record_sent_as_its_ring_is_handed_over_is_found_or_wakes_the_adapter() {
-    for before in [Attention::Bell, Attention::Polled] {
+    for before in [Attention::Doorbell, Attention::Polled] {
         loom::model(move || {
             let shared = Arc::new(Shared::default());
-            shared.bell.set_polling(true);
+            shared.doorbell.set_polling(true);
             shared.watched.set(before);
             let far = shared.clone();
             let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
@@ -99,7 +99,7 @@ fn a_record_that_sends_no_wake_up_is_found_by_the_one_before() {
         assert!(shared.send(&mut writer));
         let far = shared.clone();
         let sender = thread::spawn(move || far.send(&mut writer));
-        // A woken thread may take the byte and never answer the bell.
+        // A woken thread may take the byte and never answer the doorbell.
         shared.woken.clear();
         let found = shared.look();
         let is_woken_again = sender.join().unwrap();

@@ -161,7 +161,7 @@ impl Soft {
         index: usize,
         call: &Call,
     ) -> io::Result<Option<(Private<Socket>, Channel, Process)>> {
-        if self.board_file.is_none() {
+        if self.segment_file.is_none() {
             return Ok(None);
         }
         let socket = new_socket(Domain::UNIX)?;
@@ -173,7 +173,7 @@ impl Soft {
         let (channel, file) = Channel::create()?;
         self.introduce(index, &channel);
         let files: Vec<_> = self
-            .board_file
+            .segment_file
             .iter()
             .chain([&file])
             .map(AsFd::as_fd)

@@ -23,7 +23,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
-/// Of the hello's tail, the board and the channel. The magic and this number never move.
+/// Of the hello's tail, the shared segment and the channel. The magic and this number never move.
 const VERSION: u32 = 3;
 const MAGIC: &[u8; 8] = b"dapl-shm";
 const HELLO: usize = 28;

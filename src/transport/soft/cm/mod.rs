@@ -12,7 +12,7 @@ use super::{
     Soft,
     engine::{MOST_RESPONSES, READ_DEPTH},
     link::Link,
-    shared_segment::Board,
+    shared_segment::SharedSegment,
     shm::{Channel, ShmLink},
     tcp::{self, TcpLink},
 };
@@ -41,17 +41,18 @@ fn answers_empty_reads(theirs: &Mpa) -> bool {
 }
 
 impl Soft {
-    /// Maps a peer's board once, however many connections lead to it.
-    fn peer_board(&mut self, file: impl AsFd) -> io::Result<Arc<Board>> {
+    /// Maps a peer's shared segment once, however many connections lead to it.
+    fn peer_segment(&mut self, file: impl AsFd) -> io::Result<Arc<SharedSegment>> {
         let inode = rustix::fs::fstat(&file)?.st_ino;
-        if let Some(board) = self.peer_boards.get(&inode).and_then(Weak::upgrade) {
-            return Ok(board);
+        if let Some(shared_segment) = self.peer_segments.get(&inode).and_then(Weak::upgrade) {
+            return Ok(shared_segment);
         }
-        let board = Arc::new(Board::of_peer(file)?);
-        self.peer_boards
-            .retain(|_, board| board.strong_count() != 0);
-        self.peer_boards.insert(inode, Arc::downgrade(&board));
-        Ok(board)
+        let shared_segment = Arc::new(SharedSegment::of_peer(file)?);
+        self.peer_segments
+            .retain(|_, shared_segment| shared_segment.strong_count() != 0);
+        self.peer_segments
+            .insert(inode, Arc::downgrade(&shared_segment));
+        Ok(shared_segment)
     }
 
     fn introduce(&mut self, index: usize, channel: &Channel) {
@@ -68,9 +69,15 @@ impl Soft {
     ) -> io::Result<()> {
         let (link, way) = match channel.zip(greeting.process) {
             Some((channel, process)) => {
-                let board =
-                    self.peer_board(greeting.files.first().ok_or(io::ErrorKind::InvalidData)?)?;
-                let link = ShmLink::new(socket, channel, board, process, self.settings.direct_copy);
+                let shared_segment =
+                    self.peer_segment(greeting.files.first().ok_or(io::ErrorKind::InvalidData)?)?;
+                let link = ShmLink::new(
+                    socket,
+                    channel,
+                    shared_segment,
+                    process,
+                    self.settings.direct_copy,
+                );
                 let way = if link.reaches_peer() {
                     "shm, with direct copies"
                 } else {

@@ -88,7 +88,7 @@ impl Soft {
             .and_then(|bound| bound.as_socket())
             .unwrap_or(address);
         let mut sockets = vec![tcp];
-        if self.board_file.is_some() {
+        if self.segment_file.is_some() {
             let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
             let mut attempts =
                 greeting::local_names(address).map(|name| listening(Domain::UNIX, &name));
@@ -334,7 +334,7 @@ impl Soft {
             .iter()
             .for_each(|channel| self.introduce(index, channel));
         self.attach(index, (socket, peer), (&greeting, &request), channel)?;
-        let files: Vec<_> = self.board_file.iter().map(AsFd::as_fd).collect();
+        let files: Vec<_> = self.segment_file.iter().map(AsFd::as_fd).collect();
         let local = greeting.process.map(|_| (self.address.ip(), &files[..]));
         let socket = self.qps[index]
             .link

@@ -3,7 +3,7 @@
 //! The regions lie in one block, between guards. Whatever comes, only those that a peer may write,
 //! and the posted receives and read, may change.
 
-use super::{Common, Inbound, Outbound, Progress, Receives};
+use super::{Common, Inbound, InboundState, Outbound, Receives};
 use crate::{
     fifo::Fifo,
     transport::{
@@ -12,7 +12,7 @@ use crate::{
             keys::{Issuer, Scope},
             link::Link,
             message::{Frame, Op},
-            shared_segment::Board,
+            shared_segment::SharedSegment,
             shm::harness as shm,
             tcp::harness as tcp,
         },
@@ -101,13 +101,17 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     let mut block = vec![u64::from_ne_bytes([UNTOUCHED; 8]); start_of(REGIONS.len()) / 8];
     let base = block.as_mut_ptr().expose_provenance() as u64;
     let mut common = Common {
-        board: Board::private().unwrap(),
+        shared_segment: SharedSegment::private().unwrap(),
         srqs: slab::Slab::new(),
         wcs: Fifo::new(8),
-        chores: Vec::new(),
+        deferred: Vec::new(),
         messages: 0,
     };
-    let mut issuer = Issuer::new(common.board.keys(), common.board.entries()).unwrap();
+    let mut issuer = Issuer::new(
+        common.shared_segment.keys(),
+        common.shared_segment.entries(),
+    )
+    .unwrap();
     let keys: Vec<_> = (REGIONS.iter().enumerate())
         .map(|(mr, &(access, pd))| {
             let extent = Extent {
@@ -117,7 +121,12 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
                 zero_based: false,
             };
             let connection = 0;
-            issuer.issue(common.board.keys(), Scope { pd, connection }, extent, false)
+            issuer.issue(
+                common.shared_segment.keys(),
+                Scope { pd, connection },
+                extent,
+                false,
+            )
         })
         .collect();
     let [first, second, read] = POSTED.map(|part| Sge {
@@ -151,7 +160,7 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     let wr_id = WrId::new(WqType::Send, 0, 0);
     for segment in [first, second] {
         receives
-            .post(common.board.memory(), wr_id, &[segment])
+            .post(common.shared_segment.memory(), wr_id, &[segment])
             .unwrap();
     }
     let request = SendWr {
@@ -167,7 +176,7 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     outbound.post(&mut link, &common, request).unwrap();
     outbound.transmit(&mut link, &mut common).unwrap();
     let _ = link.receive(&mut Inbound {
-        progress: &mut Progress::default(),
+        progress: &mut InboundState::default(),
         receives: &mut receives,
         srq: None,
         outbound: &mut outbound,

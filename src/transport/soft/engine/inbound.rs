@@ -1,7 +1,7 @@
 //! Checking and placing what a peer sends. Nothing that it says is trusted.
 
 use super::{
-    Chore, Common, Outbound, Receives,
+    Common, Deferred, Outbound, Receives,
     control::{self, AtomicRequest, Fields, ReadRequest},
     outbound::READ_SINK,
     receipt_in, resolve,
@@ -12,14 +12,14 @@ use crate::{
     transport::{
         Access, RecvOpcode, Remote, Sge, Wc,
         soft::{
-            message::{Frame, Halt, Op, Sink, Violation, take_in_steps},
+            message::{CloseReason, Frame, Op, Sink, TerminateCode, take_in_steps},
             span::{Span, Spans, scatter},
         },
     },
 };
 
 /// How far the peer's messages have got. A response may come between the frames of a send.
-pub struct Progress {
+pub struct InboundState {
     /// The peer has sent a frame.
     pub has_begun: bool,
     /// We are closing, so a send that finds no receive is dropped and holds nothing up.
@@ -33,7 +33,7 @@ pub struct Progress {
     control: [u8; control::LONGEST],
 }
 
-impl Default for Progress {
+impl Default for InboundState {
     fn default() -> Self {
         Self {
             has_begun: false,
@@ -49,7 +49,7 @@ impl Default for Progress {
 }
 
 pub struct Inbound<'a> {
-    pub progress: &'a mut Progress,
+    pub progress: &'a mut InboundState,
     pub receives: &'a mut Receives,
     pub srq: Option<usize>,
     pub outbound: &'a mut Outbound,
@@ -59,7 +59,7 @@ pub struct Inbound<'a> {
 }
 
 impl Sink for Inbound<'_> {
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), Halt> {
+    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason> {
         spans.clear();
         self.progress.has_begun = true;
         match frame.op {
@@ -75,7 +75,7 @@ impl Sink for Inbound<'_> {
     }
 
     #[inline(always)]
-    fn complete(&mut self, frame: &Frame) -> Result<(), Halt> {
+    fn complete(&mut self, frame: &Frame) -> Result<(), CloseReason> {
         let progress = &mut *self.progress;
         self.common.messages += 1;
         match frame.op {
@@ -100,7 +100,7 @@ impl Sink for Inbound<'_> {
 
     /// Most small messages are a write, or a whole send that fits a receive of one segment.
     #[inline(always)]
-    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), Halt> {
+    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), CloseReason> {
         self.progress.has_begun = true;
         match frame.op {
             Op::Write => self.target_of_write(frame)?.fill(payload, true),
@@ -119,12 +119,12 @@ impl Sink for Inbound<'_> {
 impl Inbound<'_> {
     /// All that the write is known to reach is checked, so a bad one changes nothing.
     #[inline(always)]
-    fn target_of_write(&self, frame: &Frame) -> Result<Span, Violation> {
+    fn target_of_write(&self, frame: &Frame) -> Result<Span, TerminateCode> {
         let place = Remote {
             address: frame.address,
             key: frame.key,
         };
-        let (memory, scope) = (self.common.board.memory(), self.outbound.scope);
+        let (memory, scope) = (self.common.shared_segment.memory(), self.outbound.scope);
         let all = memory.span(place, frame.reach, scope, Access::REMOTE_WRITE)?;
         Ok(all.split(frame.length as usize).0)
     }
@@ -141,7 +141,7 @@ impl Inbound<'_> {
             length: frame.length,
             ..segment
         };
-        let memory = self.common.board.memory();
+        let memory = self.common.shared_segment.memory();
         memory
             .segment(used, self.receives.scope, Access::LOCAL_WRITE)
             .ok()
@@ -149,11 +149,13 @@ impl Inbound<'_> {
 
     /// Makes sure of a receive for the message that is beginning, unless it is to be dropped.
     #[cold]
-    fn find_receive(&mut self) -> Result<(), Halt> {
+    fn find_receive(&mut self) -> Result<(), CloseReason> {
         if let Some(srq) = self.srq.filter(|_| !self.progress.dropping) {
             let srq = &mut self.common.srqs[srq];
             if srq.hand_over(self.receives) {
-                self.common.chores.push(Chore::LowWatermark(srq.context));
+                self.common
+                    .deferred
+                    .push(Deferred::LowWatermark(srq.context));
             }
         }
         if self.receives.oldest().is_none() {
@@ -161,19 +163,24 @@ impl Inbound<'_> {
             return if self.progress.dropping {
                 Ok(())
             } else {
-                Err(Halt::Stalled)
+                Err(CloseReason::Stalled)
             };
         }
         Ok(())
     }
 
-    fn target_of_send(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), Halt> {
+    fn target_of_send(
+        &mut self,
+        frame: &Frame,
+        done: u32,
+        spans: &mut Spans,
+    ) -> Result<(), CloseReason> {
         let offset = self.progress.send_offset;
         let Some(end) = offset
             .checked_add(frame.reach)
             .filter(|_| frame.address == offset.into())
         else {
-            return Err(Violation::OFFSET.into());
+            return Err(TerminateCode::OFFSET.into());
         };
         if self.receives.oldest().is_none() {
             self.find_receive()?;
@@ -183,18 +190,18 @@ impl Inbound<'_> {
             return Ok(());
         };
         if end > receive.capacity {
-            return self.fail_receive(DAT_DTO_ERR_LOCAL_LENGTH, Violation::TOO_LONG);
+            return self.fail_receive(DAT_DTO_ERR_LOCAL_LENGTH, TerminateCode::TOO_LONG);
         }
         let permit = (self.receives.scope, Access::LOCAL_WRITE);
         match resolve(
-            self.common.board.memory(),
+            self.common.shared_segment.memory(),
             permit,
             segments,
             (offset + done, frame.length - done),
             spans,
         ) {
             Ok(()) => Ok(()),
-            Err(_) => self.fail_receive(DAT_DTO_ERR_LOCAL_PROTECTION, Violation::LOCAL_FAULT),
+            Err(_) => self.fail_receive(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT),
         }
     }
 
@@ -202,15 +209,15 @@ impl Inbound<'_> {
     fn fail_receive(
         &mut self,
         status: DAT_DTO_COMPLETION_STATUS,
-        violation: Violation,
-    ) -> Result<(), Halt> {
+        code: TerminateCode,
+    ) -> Result<(), CloseReason> {
         if let Some(wr_id) = self.receives.pop() {
             self.common.wcs.push(Wc {
                 qp_num: self.qp_num,
                 ..Wc::plain(wr_id, status)
             });
         }
-        Err(violation.into())
+        Err(code.into())
     }
 
     /// Once one message has been dropped so are the rest, for what is received has no gaps.
@@ -237,29 +244,29 @@ impl Inbound<'_> {
         frame: &Frame,
         done: u32,
         spans: &mut Spans,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CloseReason> {
         let offset = self.progress.response_offset;
         let asked = self
             .outbound
             .asked()
             .filter(|asked| asked.is_read)
-            .ok_or(Violation::OPCODE)?;
+            .ok_or(TerminateCode::OPCODE)?;
         let left = asked.length - offset;
         let is_in_place =
             asked.length == 0 || frame.key == READ_SINK.key && frame.address == offset.into();
         if !is_in_place || frame.length > left || frame.last && frame.length != left {
-            return self.fail_response(DAT_DTO_ERR_BAD_RESPONSE, Violation::BOUNDS);
+            return self.fail_response(DAT_DTO_ERR_BAD_RESPONSE, TerminateCode::BOUNDS);
         }
         let permit = (self.outbound.scope, Access::LOCAL_WRITE);
         match resolve(
-            self.common.board.memory(),
+            self.common.shared_segment.memory(),
             permit,
             asked.segments,
             (offset + done, frame.length - done),
             spans,
         ) {
             Ok(()) => Ok(()),
-            Err(_) => self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, Violation::LOCAL_FAULT),
+            Err(_) => self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT),
         }
     }
 
@@ -267,10 +274,10 @@ impl Inbound<'_> {
     fn fail_response(
         &mut self,
         status: DAT_DTO_COMPLETION_STATUS,
-        violation: Violation,
-    ) -> Result<(), Halt> {
+        code: TerminateCode,
+    ) -> Result<(), CloseReason> {
         self.outbound.answered(status, self.common);
-        Err(violation.into())
+        Err(code.into())
     }
 
     #[inline(never)]
@@ -279,7 +286,7 @@ impl Inbound<'_> {
         frame: &Frame,
         done: u32,
         spans: &mut Spans,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CloseReason> {
         let has_right_length = match frame.op {
             Op::ReadRequest => frame.length == control::READ_REQUEST,
             Op::AtomicRequest => frame.length == control::ATOMIC_REQUEST,
@@ -288,7 +295,7 @@ impl Inbound<'_> {
             _ => (2..=control::LONGEST as u32).contains(&frame.length),
         };
         if !has_right_length || !frame.last || frame.address != 0 {
-            return Err(Violation::MALFORMED.into());
+            return Err(TerminateCode::MALFORMED.into());
         }
         if frame.op == Op::Immediate && self.receives.oldest().is_none() {
             self.find_receive()?;
@@ -300,9 +307,9 @@ impl Inbound<'_> {
     }
 
     #[inline(never)]
-    fn complete_other(&mut self, frame: &Frame) -> Result<(), Halt> {
+    fn complete_other(&mut self, frame: &Frame) -> Result<(), CloseReason> {
         let control = self.progress.control;
-        let (memory, scope) = (self.common.board.memory(), self.outbound.scope);
+        let (memory, scope) = (self.common.shared_segment.memory(), self.outbound.scope);
         match frame.op {
             _ if let Some(number) = receipt_in(frame) => self.outbound.receipts.note(number),
             Op::ReadResponse if frame.last => {
@@ -316,11 +323,12 @@ impl Inbound<'_> {
                 self.outbound.responses.push(Response::Read(read))?;
             }
             Op::AtomicRequest => {
-                let request = AtomicRequest::decode(Fields(&control)).ok_or(Violation::OPCODE)?;
+                let request =
+                    AtomicRequest::decode(Fields(&control)).ok_or(TerminateCode::OPCODE)?;
                 let word = memory.span(request.target, 8, scope, Access::REMOTE_ATOMIC)?;
                 let original = word
                     .update_word(|old| request.apply(old))
-                    .ok_or(Violation::BOUNDS)?;
+                    .ok_or(TerminateCode::BOUNDS)?;
                 self.outbound.responses.push(Response::Atomic {
                     id: request.id,
                     original,
@@ -335,14 +343,14 @@ impl Inbound<'_> {
             Op::SendAndInvalidate => {
                 let length = std::mem::take(&mut self.progress.send_offset) + frame.length;
                 if !memory.is_window(frame.key, scope) {
-                    return Err(Violation::CANNOT_INVALIDATE.into());
+                    return Err(TerminateCode::CANNOT_INVALIDATE.into());
                 }
-                self.common.board.keys().suspend(frame.key);
-                self.common.chores.push(Chore::Revoke(frame.key));
+                self.common.shared_segment.keys().suspend(frame.key);
+                self.common.deferred.push(Deferred::Revoke(frame.key));
                 self.deliver(frame, length, RecvOpcode::Invalidated(frame.key));
             }
             _ => {
-                return Err(Halt::Told(Violation(u16::from_be_bytes([
+                return Err(CloseReason::Told(TerminateCode(u16::from_be_bytes([
                     control[0], control[1],
                 ]))));
             }
@@ -350,16 +358,16 @@ impl Inbound<'_> {
         Ok(())
     }
 
-    fn complete_atomic(&mut self, mut fields: Fields<'_>) -> Result<(), Halt> {
+    fn complete_atomic(&mut self, mut fields: Fields<'_>) -> Result<(), CloseReason> {
         let (id, original) = (fields.u32(), fields.u64().to_ne_bytes());
         let asked = self
             .outbound
             .asked()
             .filter(|asked| !asked.is_read && asked.id == id);
-        let (segments, mut spans) = (asked.ok_or(Violation::OPCODE)?.segments, Spans::new());
+        let (segments, mut spans) = (asked.ok_or(TerminateCode::OPCODE)?.segments, Spans::new());
         let permit = (self.outbound.scope, Access::LOCAL_WRITE);
         if resolve(
-            self.common.board.memory(),
+            self.common.shared_segment.memory(),
             permit,
             segments,
             (0, 8),
@@ -367,7 +375,7 @@ impl Inbound<'_> {
         )
         .is_err()
         {
-            return self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, Violation::LOCAL_FAULT);
+            return self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT);
         }
         // SAFETY: `original` outlives the copy.
         scatter(unsafe { Span::reading(&original) }, &spans, false);

@@ -11,7 +11,7 @@ mod rendezvous;
 mod responses;
 
 pub use control::READ_REQUEST;
-pub use inbound::{Inbound, Progress};
+pub use inbound::{Inbound, InboundState};
 pub use outbound::Outbound;
 pub use receipts::{receipt_in, receipt_request};
 pub use receives::{Receives, Srq};
@@ -20,8 +20,8 @@ pub use responses::{MOST_RESPONSES, READ_DEPTH};
 use super::{
     keys::{Memory, Scope},
     link::Link,
-    message::{Frame, Op, Sent, Violation},
-    shared_segment::Board,
+    message::{Frame, Op, Sent, TerminateCode},
+    shared_segment::SharedSegment,
     span::{Span, Spans},
 };
 use crate::{
@@ -32,19 +32,19 @@ use slab::Slab;
 
 /// What all of an adapter's connections use.
 pub struct Common {
-    pub board: Board,
+    pub shared_segment: SharedSegment,
     pub srqs: Slab<Srq>,
     pub wcs: Fifo<Wc>,
     /// Work for the adapter that arises inside a connection.
-    pub chores: Vec<Chore>,
+    pub deferred: Vec<Deferred>,
     /// Requests posted and frames taken, since they were last counted.
     pub messages: u64,
 }
 
-pub enum Chore {
+pub enum Deferred {
     /// A peer has invalidated this key.
     Revoke(u32),
-    /// The shared queue of this owner has fallen below its watermark.
+    /// The SRQ with this context has fallen below its watermark.
     LowWatermark(usize),
 }
 
@@ -55,7 +55,7 @@ pub fn resolve(
     segments: &[Sge],
     (mut skip, mut count): (u32, u32),
     spans: &mut Spans,
-) -> Result<(), Violation> {
+) -> Result<(), TerminateCode> {
     spans.clear();
     for segment in segments {
         let skipped = skip.min(segment.length);
@@ -78,6 +78,6 @@ fn send_control(link: &mut Link, op: Op, solicited: bool, payload: &control::Enc
         solicited,
         ..Frame::untagged(op, payload.len() as u32)
     };
-    // SAFETY: so short a payload is copied before `transmit` returns, never lent.
+    // SAFETY: so short a payload is copied before `transmit` returns, never a rendezvous.
     link.transmit(&message, &[unsafe { Span::reading(payload) }])
 }

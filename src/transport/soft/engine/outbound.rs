@@ -6,7 +6,7 @@ use super::{
     Common,
     control::{self, AtomicRequest, ReadRequest},
     receipts::Receipts,
-    rendezvous::Loans,
+    rendezvous::Rendezvous,
     resolve,
     responses::{READ_DEPTH, Responses},
     send_control,
@@ -19,7 +19,7 @@ use crate::{
         soft::{
             keys::Scope,
             link::Link,
-            message::{Frame, Halt, NOWHERE, Op, Sent, Violation},
+            message::{CloseReason, Frame, NOWHERE, Op, Sent, TerminateCode},
             span::Spans,
         },
     },
@@ -36,7 +36,7 @@ enum Awaits {
     Nothing,
     Response,
     /// The peer's passing this mark.
-    Return(u64),
+    Mark(u64),
     Receipt(u64),
 }
 
@@ -81,7 +81,7 @@ pub struct Outbound {
     has_written: bool,
     pub receipts: Receipts,
     pub responses: Responses,
-    pub loans: Loans,
+    pub rendezvous: Rendezvous,
 }
 
 impl Outbound {
@@ -102,7 +102,7 @@ impl Outbound {
             has_written: false,
             receipts: Receipts::default(),
             responses: Responses::new(),
-            loans: Loans::new(depth.posts as usize + usize::from(READ_DEPTH)),
+            rendezvous: Rendezvous::new(depth.posts as usize + usize::from(READ_DEPTH)),
         }
     }
 
@@ -134,7 +134,10 @@ impl Outbound {
         common: &Common,
         request: SendWr<'_>,
     ) -> Result<Posted, PostError> {
-        let (memory, access) = (common.board.memory(), local_access(&request.opcode));
+        let (memory, access) = (
+            common.shared_segment.memory(),
+            local_access(&request.opcode),
+        );
         let check = |&segment| memory.segment(segment, self.scope, access);
         let mut span = None;
         for segment in request.segments {
@@ -154,7 +157,7 @@ impl Outbound {
             && common.wcs.is_empty()
         {
             let message = self.message(link, &request.opcode, request.length, request.header);
-            match link.transmit_at_once(message, span) {
+            match link.send_eager(message, span) {
                 Sent::Done if !is_awaited(&request.opcode, request.header) => {
                     return Ok(Posted::Done);
                 }
@@ -239,7 +242,7 @@ impl Outbound {
     }
 
     /// Sends all that the link will take, and completes all that has finished.
-    pub fn transmit(&mut self, link: &mut Link, common: &mut Common) -> Result<(), Halt> {
+    pub fn transmit(&mut self, link: &mut Link, common: &mut Common) -> Result<(), CloseReason> {
         let mut moving = self.may_send;
         while moving {
             moving = match self.responses.is_empty() || self.mid_request {
@@ -257,13 +260,14 @@ impl Outbound {
         while !self.mid_request && self.send_response(link, common) == Ok(true) {}
     }
 
-    fn send_response(&mut self, link: &mut Link, common: &Common) -> Result<bool, Halt> {
-        let permit = (common.board.memory(), self.scope);
-        self.responses.send_oldest(link, permit, &mut self.loans)
+    fn send_response(&mut self, link: &mut Link, common: &Common) -> Result<bool, CloseReason> {
+        let permit = (common.shared_segment.memory(), self.scope);
+        self.responses
+            .send_oldest(link, permit, &mut self.rendezvous)
     }
 
     /// Returns whether anything has left.
-    fn send_request(&mut self, link: &mut Link, common: &mut Common) -> Result<bool, Halt> {
+    fn send_request(&mut self, link: &mut Link, common: &mut Common) -> Result<bool, CloseReason> {
         let Some(&request) = self.requests.as_slice().get(self.sent) else {
             return Ok(false);
         };
@@ -285,7 +289,7 @@ impl Outbound {
         let mut spans = Spans::new();
         let permit = (self.scope, local_access(&opcode));
         if resolve(
-            common.board.memory(),
+            common.shared_segment.memory(),
             permit,
             self.segments_of(&request),
             (0, u32::MAX),
@@ -295,7 +299,7 @@ impl Outbound {
         {
             self.retire(link, common);
             self.fail_through(self.sent, DAT_DTO_ERR_LOCAL_PROTECTION, common);
-            return Err(Violation::LOCAL_FAULT.into());
+            return Err(TerminateCode::LOCAL_FAULT.into());
         }
         let message = self.message(link, &opcode, request.length, request.header);
         let may_go_directly = matches!(opcode, Opcode::Write(_) | Opcode::Read(_))
@@ -345,7 +349,7 @@ impl Outbound {
         let request = &mut self.requests.as_mut_slice()[self.sent];
         let first = request.first_segment - self.segments_retired;
         let segments = &self.segments.as_slice()[first..][..request.segments];
-        self.loans
+        self.rendezvous
             .record(link, sent, segments.iter().map(|it| it.key));
         match sent {
             Sent::Blocked => {
@@ -353,12 +357,12 @@ impl Outbound {
                 return false;
             }
             _ if is_awaited && let Some(link) = link.shm() => {
-                request.awaits = Awaits::Return(link.mark())
+                request.awaits = Awaits::Mark(link.mark())
             }
             _ if is_awaited && self.receipts.are_offered => {
                 request.awaits = Awaits::Receipt(self.receipts.expect())
             }
-            Sent::Lent(mark) => request.awaits = Awaits::Return(mark),
+            Sent::Rendezvous(mark) => request.awaits = Awaits::Mark(mark),
             Sent::Done if asks => {
                 request.awaits = Awaits::Response;
                 self.reads_in_flight += 1;
@@ -378,7 +382,7 @@ impl Outbound {
             let finished = match request.awaits {
                 Awaits::Nothing => true,
                 Awaits::Response => false,
-                Awaits::Return(mark) => link.shm().is_some_and(|link| link.await_mark(mark)),
+                Awaits::Mark(mark) => link.shm().is_some_and(|link| link.await_mark(mark)),
                 Awaits::Receipt(number) => self.receipts.has_come(number),
             };
             if !finished {
@@ -386,7 +390,7 @@ impl Outbound {
             }
             self.complete_oldest(DAT_DTO_SUCCESS, common);
         }
-        self.loans.forget_returned(link);
+        self.rendezvous.forget_copied(link);
     }
 
     fn complete_oldest(&mut self, status: DAT_DTO_COMPLETION_STATUS, common: &mut Common) {

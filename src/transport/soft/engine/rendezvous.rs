@@ -1,4 +1,4 @@
-//! The memory that a shared-memory peer is yet to copy from.
+//! Rendezvous: a large message whose address is sent in its place, for the peer to copy from.
 
 use crate::{
     fifo::Fifo,
@@ -6,18 +6,18 @@ use crate::{
 };
 
 /// Keys, each with the mark that the peer passes when it is done with it. Oldest first.
-pub struct Loans(Fifo<(u64, u32)>);
+pub struct Rendezvous(Fifo<(u64, u32)>);
 
-impl Loans {
+impl Rendezvous {
     pub fn new(depth: usize) -> Self {
         Self(Fifo::new(depth))
     }
 
-    /// Notes what `link` has lent of a message from the memory of `keys`, even if the rest of it is
+    /// Notes what the peer is to copy of a message in the memory of `keys`, even if the rest of it is
     /// blocked. It then reports the same mark each time that the message is offered.
     pub fn record(&mut self, link: &mut Link, sent: Sent, keys: impl IntoIterator<Item = u32>) {
-        let mark = match (sent, link.shm().and_then(|link| link.partial_loan())) {
-            (Sent::Lent(mark), _) | (Sent::Blocked, Some(mark)) => mark,
+        let mark = match (sent, link.shm().and_then(|link| link.partial_rendezvous())) {
+            (Sent::Rendezvous(mark), _) | (Sent::Blocked, Some(mark)) => mark,
             _ => return,
         };
         if self.0.as_slice().last().is_none_or(|last| last.0 != mark) {
@@ -25,7 +25,7 @@ impl Loans {
         }
     }
 
-    pub fn forget_returned(&mut self, link: &mut Link) {
+    pub fn forget_copied(&mut self, link: &mut Link) {
         while let Some(&(mark, _)) = self.0.front()
             && link.shm().is_some_and(|link| link.has_passed(mark))
         {
@@ -39,6 +39,9 @@ impl Loans {
     }
 
     pub fn include(&self, key: u32) -> bool {
-        self.0.as_slice().iter().any(|&(_, lent)| lent == key)
+        self.0
+            .as_slice()
+            .iter()
+            .any(|&(_, rendezvous)| rendezvous == key)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     control::{self, ReadRequest},
-    rendezvous::Loans,
+    rendezvous::Rendezvous,
     send_control,
 };
 use crate::transport::{
@@ -10,7 +10,7 @@ use crate::transport::{
     soft::{
         keys::{Memory, Scope},
         link::Link,
-        message::{Frame, Halt, Op, Sent, Violation},
+        message::{CloseReason, Frame, Op, Sent, TerminateCode},
     },
 };
 use std::collections::VecDeque;
@@ -39,9 +39,9 @@ impl Responses {
         self.0.is_empty()
     }
 
-    pub fn push(&mut self, response: Response) -> Result<(), Halt> {
+    pub fn push(&mut self, response: Response) -> Result<(), CloseReason> {
         if self.0.len() >= MOST_RESPONSES.into() {
-            return Err(Violation::NO_BUFFER.into());
+            return Err(TerminateCode::NO_BUFFER.into());
         }
         self.0.push_back(response);
         Ok(())
@@ -52,15 +52,15 @@ impl Responses {
         &mut self,
         link: &mut Link,
         (memory, scope): (Memory<'_>, Scope),
-        loans: &mut Loans,
-    ) -> Result<bool, Halt> {
+        rendezvous: &mut Rendezvous,
+    ) -> Result<bool, CloseReason> {
         let sent = match self.0.front() {
             None => return Ok(false),
             Some(Response::Read(read)) => {
                 let span = memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
                 let message = Frame::message(Op::ReadResponse, read.sink, read.length);
                 let sent = link.transmit(&message, &[span]);
-                loans.record(link, sent, [read.source.key]);
+                rendezvous.record(link, sent, [read.source.key]);
                 sent
             }
             Some(Response::Atomic { id, original }) => {

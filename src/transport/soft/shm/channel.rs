@@ -2,15 +2,15 @@
 
 use super::{
     doorbell::{Watched, Woken},
-    ring::{Progress, Reader, Writer},
-    vm_copy::{Errand, Visit},
+    ring::{ReadPosition, Reader, Writer},
+    vm_copy::{SplitCopy, VmCopy},
 };
 use crate::{
     sys::{Mapping, Private, shared_memory},
     transport::{
         Remote,
         soft::{
-            message::{Frame, Op, Violation},
+            message::{Frame, Op, TerminateCode},
             span::Span,
         },
     },
@@ -36,7 +36,7 @@ const SIZE: usize = RINGS_OFFSET + 2 * RING_SIZE;
 
 const LAST: u32 = 1 << 8;
 /// The payload is the address of the data, in the writer's memory.
-const LENT: u32 = 1 << 9;
+const RENDEZVOUS: u32 = 1 << 9;
 const AWAITED: u32 = 1 << 10;
 
 /// What one end says about itself. Valid when zeroed.
@@ -44,7 +44,7 @@ const AWAITED: u32 = 1 << 10;
 pub struct Side {
     pub pd: AtomicU32,
     pub connection: AtomicU32,
-    pub bell_index: AtomicU32,
+    pub doorbell_index: AtomicU32,
     /// It can copy to and from the other end's memory.
     pub reaches_peer: AtomicU32,
     /// Where this very struct is mapped in its process, for the other end to test its reach.
@@ -53,15 +53,15 @@ pub struct Side {
     pub watched: Watched,
     pub woken: Woken,
     /// 0 while it is open.
-    pub farewell: AtomicU32,
+    pub close_status: AtomicU32,
     /// 0 until its process calls `exit`.
     pub exit: AtomicU32,
     /// Of the ring that it reads.
-    pub progress: Progress,
+    pub progress: ReadPosition,
     /// Its copying to or from the other end.
-    pub visit: Visit,
+    pub vm_copy: VmCopy,
     /// A copy into its memory that it asks the other end to make.
-    pub errand: Errand,
+    pub split_copy: SplitCopy,
 }
 
 #[repr(C)]
@@ -76,9 +76,9 @@ pub struct Header {
 
 impl Header {
     #[inline(always)]
-    pub fn store(&self, frame: &Frame, lent: bool) {
+    pub fn store(&self, frame: &Frame, rendezvous: bool) {
         let flags = if frame.last { LAST } else { 0 }
-            | if lent { LENT } else { 0 }
+            | if rendezvous { RENDEZVOUS } else { 0 }
             | if frame.is_awaited { AWAITED } else { 0 };
         self.kind
             .store(u32::from(frame.op.code(frame.solicited)) | flags, Relaxed);
@@ -106,13 +106,13 @@ impl Header {
         )
     }
 
-    /// The frame, and whether it is lent. Each field is read once, for the peer could change it.
+    /// The frame, and whether it is a rendezvous. Each field is read once, for the peer could change it.
     #[inline(always)]
-    pub fn load(&self) -> Result<(Frame, bool), Violation> {
+    pub fn load(&self) -> Result<(Frame, bool), TerminateCode> {
         let (kind, length) = (self.kind.load(Relaxed), self.length.load(Relaxed));
-        let (op, solicited) = Op::from_code(kind as u8).ok_or(Violation::OPCODE)?;
-        if kind & LENT == 0 && length > RECORD_PAYLOAD {
-            return Err(Violation::MALFORMED);
+        let (op, solicited) = Op::from_code(kind as u8).ok_or(TerminateCode::OPCODE)?;
+        if kind & RENDEZVOUS == 0 && length > RECORD_PAYLOAD {
+            return Err(TerminateCode::MALFORMED);
         }
         let (key, address) = (self.key.load(Relaxed), self.address.load(Relaxed));
         let reach = self.reach.load(Relaxed).max(length);
@@ -127,7 +127,7 @@ impl Header {
                 length,
                 reach,
             },
-            kind & LENT != 0,
+            kind & RENDEZVOUS != 0,
         ))
     }
 }

@@ -3,13 +3,13 @@
 use super::{
     ShmLink,
     process::Direction,
-    vm_copy::{LONGEST_COPY, Range},
+    vm_copy::{LONGEST_COPY, RemoteIovec},
 };
 use crate::transport::{
     Access, Remote,
     soft::{
         keys::Scope,
-        message::{Frame, Halt, Op, Violation},
+        message::{CloseReason, Frame, Op, TerminateCode},
         span::{Span, with_ordered_tail},
     },
 };
@@ -23,7 +23,7 @@ impl ShmLink {
     /// seccomp, and finds something else if the process id is not the peer's.
     pub(super) fn test_reach(&self) -> bool {
         let theirs = self.channel.theirs();
-        let (mut seen, range) = ([0_u8; 8], Range::default());
+        let (mut seen, range) = ([0_u8; 8], RemoteIovec::default());
         range.set(
             (theirs.address.load(Relaxed) as usize)
                 .wrapping_add(std::mem::offset_of!(super::channel::Side, salt)),
@@ -43,25 +43,25 @@ impl ShmLink {
     /// Whether a message would have to wake the peer's event thread.
     #[inline]
     pub fn peer_is_away(&self) -> bool {
-        self.reaches_peer && !self.peer_board.front().bell.is_polling()
+        self.reaches_peer && !self.peer_segment.front().doorbell.is_polling()
     }
 
     /// Makes one copy, unless the peer has closed or `is_allowed` says no. 0 bytes means that.
     #[inline]
-    fn visit(
+    fn vm_copy(
         &self,
         direction: Direction,
         local: &[Span],
         (key, remote): (u32, (usize, usize)),
         is_allowed: impl FnOnce() -> bool,
     ) -> io::Result<usize> {
-        self.channel.ours().visit.make(key, remote, |range| {
-            if self.channel.theirs().farewell.load(Relaxed) != 0 || !is_allowed() {
+        self.channel.ours().vm_copy.make(key, remote, |range| {
+            if self.channel.theirs().close_status.load(Relaxed) != 0 || !is_allowed() {
                 return Ok(0);
             }
             let count = self.peer.process.copy(direction, local, range)?;
             // What was read may be newer than the transfer.
-            let is_void = direction == Direction::FromPeer && range.was_called_off();
+            let is_void = direction == Direction::FromPeer && range.was_cancelled();
             Ok(if is_void { 0 } else { count })
         })
     }
@@ -81,7 +81,7 @@ impl ShmLink {
             true => (Direction::ToPeer, Access::REMOTE_WRITE),
             false => (Direction::FromPeer, Access::REMOTE_READ),
         };
-        let (theirs, board) = (self.channel.theirs(), &self.peer_board);
+        let (theirs, shared_segment) = (self.channel.theirs(), &self.peer_segment);
         let scope = Scope {
             pd: theirs.pd.load(Relaxed),
             connection: theirs.connection.load(Relaxed),
@@ -90,7 +90,11 @@ impl ShmLink {
             address: message.address,
             key: message.key,
         };
-        let locate = || board.keys().locate(place, message.length, scope, access);
+        let locate = || {
+            shared_segment
+                .keys()
+                .locate(place, message.length, scope, access)
+        };
         let Ok(address) = locate() else { return false };
         let ordered;
         let pieces = if is_write {
@@ -99,67 +103,67 @@ impl ShmLink {
         } else {
             local
         };
-        board.front().visitors.fetch_add(1, SeqCst);
-        let copied = self.visit(
+        shared_segment.front().vm_copies.fetch_add(1, SeqCst);
+        let copied = self.vm_copy(
             direction,
             pieces,
             (place.key, (address as usize, length)),
             || locate() == Ok(address),
         );
-        board.front().visitors.fetch_sub(1, Release);
+        shared_segment.front().vm_copies.fetch_sub(1, Release);
         if copied.as_ref().is_err_and(is_forbidden) {
             self.set_reaches_peer(false);
         }
         copied.is_ok_and(|count| count == length)
     }
 
-    /// Fills `targets` with the data that the peer has lent us, at `source` in its memory.
+    /// Fills `targets` with the data of a rendezvous, which is at `source` in the peer's memory.
     #[inline(never)]
     pub(super) fn fetch(
         &mut self,
         frame: &Frame,
         source: usize,
         targets: &[Span],
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CloseReason> {
         match *targets {
             // The message is to be dropped.
             [] => Ok(()),
-            _ if frame.length as usize > LONGEST_COPY => Err(Violation::MALFORMED.into()),
+            _ if frame.length as usize > LONGEST_COPY => Err(TerminateCode::MALFORMED.into()),
             [target] if frame.op == Op::Write => {
                 let pieces = with_ordered_tail(targets, target.address() as u64, target.length());
                 self.pull(source, &pieces)
             }
-            [target] if self.peer_board.front().bell.is_polling() => {
+            [target] if self.peer_segment.front().doorbell.is_polling() => {
                 self.pull_with_help(source, target)
             }
             _ => self.pull(source, targets),
         }
     }
 
-    fn pull_with_help(&self, source: usize, target: Span) -> Result<(), Halt> {
+    fn pull_with_help(&self, source: usize, target: Span) -> Result<(), CloseReason> {
         let (ours, theirs) = target.split(target.length() / 2);
-        let (errand, their_source) = (
-            &self.channel.ours().errand,
+        let (split_copy, their_source) = (
+            &self.channel.ours().split_copy,
             source.wrapping_add(ours.length()),
         );
-        if !errand.offer(their_source, theirs) {
+        if !split_copy.offer(their_source, theirs) {
             return self.pull(source, &[target]);
         }
-        self.ring_bell();
+        self.ring_doorbell();
         let pulled = self.pull(source, &[ours]);
-        match errand.settle(&self.peer) {
+        match split_copy.settle(&self.peer) {
             true => pulled,
             false => pulled.and_then(|()| self.pull(their_source, &[theirs])),
         }
     }
 
-    fn pull(&self, source: usize, targets: &[Span]) -> Result<(), Halt> {
+    fn pull(&self, source: usize, targets: &[Span]) -> Result<(), CloseReason> {
         let length = targets.iter().map(|target| target.length()).sum();
-        // An eviction that was meant for our previous visit can empty this one.
-        let attempt = || self.visit(Direction::FromPeer, targets, (0, (source, length)), || true);
+        // A cancel that was meant for our previous copy can empty this one.
+        let attempt = || self.vm_copy(Direction::FromPeer, targets, (0, (source, length)), || true);
         match attempt().and_then(|count| if count == 0 { attempt() } else { Ok(count) }) {
             Ok(count) if count == length => Ok(()),
-            outcome => Err(self.farewell().unwrap_or(Halt::Lost(match outcome {
+            outcome => Err(self.close_status().unwrap_or(CloseReason::Lost(match outcome {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => super::WORK_LOST,
                 Err(error) if is_forbidden(&error) => {
                     "copying between the processes is no longer allowed; set DAPL_SHM_DIRECT_COPY=0"

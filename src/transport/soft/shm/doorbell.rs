@@ -2,7 +2,7 @@
 //!
 //! A peer sets its connection's bit. If the adapter is not polling, the peer also writes a byte
 //! to the connection's socket, to wake it. The few busiest connections are *watched*: their rings
-//! are polled directly, and their peers skip the bell. Each switch is a store, a fence and a
+//! are polled directly, and their peers skip the doorbell. Each switch is a store, a fence and a
 //! fresh look on both sides, so one side always sees the other.
 
 use super::{
@@ -11,18 +11,18 @@ use super::{
 };
 
 /// Connections whose indexes differ by a multiple of this share a bit.
-pub const BELL_BITS: usize = 64 * 64;
+pub const DOORBELL_BITS: usize = 64 * 64;
 
 /// Valid when zeroed.
 #[repr(C)]
-pub struct Bell<const WORDS: usize = 64> {
+pub struct Doorbell<const WORDS: usize = 64> {
     polling: Apart<AtomicU32>,
     /// One bit for each of `words` that may be set.
     summary: Apart<AtomicU64>,
     words: [AtomicU64; WORDS],
 }
 
-impl<const WORDS: usize> Default for Bell<WORDS> {
+impl<const WORDS: usize> Default for Doorbell<WORDS> {
     fn default() -> Self {
         Self {
             polling: Apart::default(),
@@ -32,7 +32,7 @@ impl<const WORDS: usize> Default for Bell<WORDS> {
     }
 }
 
-impl<const WORDS: usize> Bell<WORDS> {
+impl<const WORDS: usize> Doorbell<WORDS> {
     #[inline]
     pub fn is_polling(&self) -> bool {
         self.polling.0.load(Ordering::Relaxed) != 0
@@ -77,11 +77,11 @@ fn set_bits(word: u64) -> impl Iterator<Item = usize> {
 /// How the reader of a ring is to hear of its records.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attention {
-    /// By the bell, and by a wake-up unless it is polling.
-    Bell = 0,
+    /// By the doorbell, and by a wake-up unless it is polling.
+    Doorbell = 0,
     /// Not at all: it watches the ring.
     Polled,
-    /// By the bell and a wake-up, though it seems to be polling.
+    /// By the doorbell and a wake-up, though it seems to be polling.
     Urgent,
 }
 
@@ -99,7 +99,7 @@ impl Watched {
 
     /// To be asked after publishing.
     #[inline]
-    pub fn needs_bell(&self) -> bool {
+    pub fn needs_doorbell(&self) -> bool {
         fence(Ordering::SeqCst);
         self.0.load(Ordering::Relaxed) != Attention::Polled as u32
     }

@@ -4,7 +4,7 @@ use super::{Channel, Process, ShmLink};
 use crate::{
     sys::Private,
     transport::soft::{
-        keys::Scope, link::Link, shared_segment::Board, span::Span, tcp::harness::Damaged,
+        keys::Scope, link::Link, shared_segment::SharedSegment, span::Span, tcp::harness::Damaged,
     },
 };
 use socket2::{Domain, Socket, Type};
@@ -29,8 +29,14 @@ pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
     let [ours, theirs] = channels;
     let [link, mut peer] = [(one, ours), (other, theirs)].map(|(socket, channel)| {
-        let board = Arc::new(Board::private().unwrap());
-        ShmLink::new(Private::new(socket), channel, board, Process(0), false)
+        let shared_segment = Arc::new(SharedSegment::private().unwrap());
+        ShmLink::new(
+            Private::new(socket),
+            channel,
+            shared_segment,
+            Process(0),
+            false,
+        )
     });
     for (frame, payload, (place, bits)) in frames {
         let header = ptr::from_ref(peer.channel.outgoing(&peer.writer).0).cast::<AtomicU8>();

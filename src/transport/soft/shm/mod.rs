@@ -11,14 +11,14 @@ mod ring;
 mod vm_copy;
 
 pub use channel::Channel;
-pub use doorbell::{Attention, BELL_BITS, Bell};
-pub use peer::Overstay;
+pub use doorbell::{Attention, DOORBELL_BITS, Doorbell};
+pub use peer::LateVmCopy;
 pub use process::Process;
 
 use super::{
     keys::Scope,
-    message::{Frame, Halt, Op, Received, Sent, Sink, Violation},
-    shared_segment::Board,
+    message::{CloseReason, Frame, Op, Received, Sent, Sink, TerminateCode},
+    shared_segment::SharedSegment,
     span::{Span, Spans, subspans},
 };
 use crate::{
@@ -26,24 +26,24 @@ use crate::{
     sys::{Private, prefetch_for_writing},
 };
 use channel::{LINE, RECORD_PAYLOAD, RING_LINES, lines_for};
-use peer::Peer;
+use peer::PeerProcess;
 use ring::{Reader, Writer};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::Socket;
 use std::sync::{Arc, atomic::Ordering::*};
 
 /// From this size, one copy by the kernel beats two through the ring.
-const LENT_FROM: usize = 64 << 10;
+const RENDEZVOUS_FROM: usize = 64 << 10;
 /// Sooner for a read, whose asker is waiting and whose answerer copies half.
-const RESPONSE_LENT_FROM: usize = 32 << 10;
+const RESPONSE_RENDEZVOUS_FROM: usize = 32 << 10;
 const RECORDS_PER_TURN: usize = 256;
 /// This many records one way, with none coming back, are a stream and not a conversation.
 const STREAM_FROM: u64 = 32;
 /// A streaming writer takes its lines from the reader's cache this far ahead.
 const LINES_AHEAD: usize = 4;
 
-const ORDERLY: u32 = 1;
-/// The low half is then a `Violation`.
+const CLOSED: u32 = 1;
+/// The low half is then a `TerminateCode`.
 const TERMINATED: u32 = 1 << 16;
 
 const EXITED: u32 = 1;
@@ -57,29 +57,29 @@ pub struct ShmLink {
     channel: Channel,
     writer: Writer<RING_LINES>,
     reader: Reader<RING_LINES>,
-    peer: Peer,
-    peer_board: Arc<Board>,
+    peer: PeerProcess,
+    peer_segment: Arc<SharedSegment>,
     reaches_peer: bool,
-    /// How much of the current message is in the ring, and the mark after its last lent part.
+    /// How much of the current message is in the ring, and the mark after its last rendezvous.
     sent: u32,
-    loan: Option<u64>,
+    rendezvous: Option<u64>,
     /// The writer's mark when the peer was last urged, or 0 once all that waited has left.
     urged_at: u64,
     is_mid_message: bool,
     /// Records written since one was read, and the other way round.
     written_in_a_row: u64,
     read_in_a_row: u64,
-    /// What the closing of the socket means, unless the peer has said farewell.
-    departure: Option<Halt>,
+    /// What the closing of the socket means, unless the peer has set its close status.
+    departure: Option<CloseReason>,
 }
 
 impl Channel {
     /// Says who we are. To be called before the peer is sent our half of the handshake.
-    pub fn introduce(&self, scope: Scope, bell_index: usize, salt: u64) {
+    pub fn introduce(&self, scope: Scope, doorbell_index: usize, salt: u64) {
         let ours = self.ours();
         ours.pd.store(scope.pd, Relaxed);
         ours.connection.store(scope.connection, Relaxed);
-        ours.bell_index.store(bell_index as u32, Relaxed);
+        ours.doorbell_index.store(doorbell_index as u32, Relaxed);
         ours.address
             .store(std::ptr::from_ref(ours).expose_provenance() as u64, Relaxed);
         ours.salt.store(salt, Release);
@@ -91,23 +91,23 @@ impl ShmLink {
     pub fn new(
         socket: Private<Socket>,
         channel: Channel,
-        peer_board: Arc<Board>,
+        peer_segment: Arc<SharedSegment>,
         process: Process,
         may_copy: bool,
     ) -> Self {
         let mut link = Self {
             writer: Writer::new(channel.ours().salt.load(Acquire)),
             reader: Reader::new(channel.theirs().salt.load(Acquire)),
-            peer: Peer {
+            peer: PeerProcess {
                 process,
                 socket: Arc::new(socket),
                 channel: channel.clone(),
             },
             channel,
-            peer_board,
+            peer_segment,
             reaches_peer: false,
             sent: 0,
-            loan: None,
+            rendezvous: None,
             urged_at: 0,
             is_mid_message: false,
             written_in_a_row: 0,
@@ -149,24 +149,24 @@ impl ShmLink {
     #[inline(never)]
     pub fn transmit(&mut self, message: &Frame, payload: &[Span]) -> Sent {
         // Each end must allow it, so that either can turn it off.
-        let may_lend = self.reaches_peer
+        let may_rendezvous = self.reaches_peer
             && self.channel.theirs().reaches_peer.load(Relaxed) != 0
             && (message.op != Op::Write || direct::KERNEL_COPIES_IN_ORDER);
-        let lent_from = match message.op {
-            Op::ReadResponse => RESPONSE_LENT_FROM,
-            _ => LENT_FROM,
+        let rendezvous_from = match message.op {
+            Op::ReadResponse => RESPONSE_RENDEZVOUS_FROM,
+            _ => RENDEZVOUS_FROM,
         };
         let mut is_first = true;
         let sent = loop {
             let next = subspans(payload, self.sent as usize, usize::MAX).next();
-            let lent = next.filter(|span| may_lend && span.length() >= lent_from);
+            let rendezvous = next.filter(|span| may_rendezvous && span.length() >= rendezvous_from);
             let frame = message.part(
                 self.sent,
-                lent.map_or(RECORD_PAYLOAD, |span| {
+                rendezvous.map_or(RECORD_PAYLOAD, |span| {
                     span.length().min(vm_copy::LONGEST_COPY) as u32
                 }),
             );
-            let is_written = match lent {
+            let is_written = match rendezvous {
                 Some(span) => {
                     let address = (span.address() as u64).to_ne_bytes();
                     // SAFETY: `address` outlives the copy.
@@ -186,10 +186,10 @@ impl ShmLink {
                 break Sent::Blocked;
             }
             self.sent += frame.length;
-            self.loan = lent.map(|_| self.writer.mark()).or(self.loan);
+            self.rendezvous = rendezvous.map(|_| self.writer.mark()).or(self.rendezvous);
             if frame.last {
                 self.sent = 0;
-                break self.loan.take().map_or(Sent::Done, Sent::Lent);
+                break self.rendezvous.take().map_or(Sent::Done, Sent::Rendezvous);
             }
             // So that the peer copies out while we copy in.
             if std::mem::take(&mut is_first) {
@@ -202,9 +202,9 @@ impl ShmLink {
         sent
     }
 
-    /// The mark of a blocked message, if part of it has been lent already.
-    pub fn partial_loan(&self) -> Option<u64> {
-        self.loan
+    /// The mark of a blocked message, if part of it is a rendezvous already.
+    pub fn partial_rendezvous(&self) -> Option<u64> {
+        self.rendezvous
     }
 
     /// Returns whether there was room.
@@ -212,10 +212,10 @@ impl ShmLink {
     fn write_record(
         &mut self,
         frame: &Frame,
-        lent: bool,
+        rendezvous: bool,
         payload: impl Iterator<Item = Span>,
     ) -> bool {
-        let lines = lines_for(if lent { 8 } else { frame.length as usize });
+        let lines = lines_for(if rendezvous { 8 } else { frame.length as usize });
         if !self
             .writer
             .await_room(lines, &self.channel.theirs().progress)
@@ -227,7 +227,7 @@ impl ShmLink {
             room.fill(part, false);
             room = room.split(part.length()).1;
         }
-        header.store(frame, lent);
+        header.store(frame, rendezvous);
         self.writer.publish(&header.stamp, lines);
         (self.written_in_a_row, self.read_in_a_row) = (self.written_in_a_row + 1, 0);
         if self.written_in_a_row >= STREAM_FROM {
@@ -239,15 +239,16 @@ impl ShmLink {
 
     #[inline(always)]
     fn announce(&self) {
-        if self.channel.theirs().watched.needs_bell() {
-            self.ring_bell();
+        if self.channel.theirs().watched.needs_doorbell() {
+            self.ring_doorbell();
         }
     }
 
     #[inline(never)]
-    fn ring_bell(&self) {
-        let (bell, theirs) = (&self.peer_board.front().bell, self.channel.theirs());
-        if bell.ring(theirs.bell_index.load(Relaxed) as usize) || theirs.watched.is_urgent() {
+    fn ring_doorbell(&self) {
+        let (doorbell, theirs) = (&self.peer_segment.front().doorbell, self.channel.theirs());
+        if doorbell.ring(theirs.doorbell_index.load(Relaxed) as usize) || theirs.watched.is_urgent()
+        {
             self.wake_peer();
         }
     }
@@ -286,7 +287,7 @@ impl ShmLink {
         self.writer.mark()
     }
 
-    /// For the mark of a loan, or of an awaited message. After `false`, the peer rings when it has
+    /// For the mark of a rendezvous, or of an awaited message. After `false`, the peer rings when it has
     /// passed it.
     pub fn await_mark(&mut self, mark: u64) -> bool {
         self.writer
@@ -313,13 +314,13 @@ impl ShmLink {
         self.is_mid_message
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn bytes_moved(&self) -> u64 {
         self.writer.mark() + self.reader.position()
     }
 
     /// Takes the record that `has_record` found. Looking for another would cost a cache miss.
     #[inline(always)]
-    pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
+    pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         let (header, room) = self.channel.incoming(&self.reader);
         // Each of these is compiled for its one kind of frame.
         if let Some(frame) = header.load_last(Op::Send) {
@@ -332,18 +333,20 @@ impl ShmLink {
         Ok(Received::Everything)
     }
 
-    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
+    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         // Looked at first, so that all that the peer sent before it is taken.
-        let end = self.farewell().or(self.departure);
+        let end = self.close_status().or(self.departure);
         if self.reaches_peer {
-            self.channel.theirs().errand.run(self.peer.process);
+            self.channel.theirs().split_copy.run(self.peer.process);
         }
         for _ in 0..RECORDS_PER_TURN {
             if !self.has_record() {
                 return end.map_or(Ok(Received::Everything), Err);
             }
             match (self.receive_one(sink), end) {
-                (Err(Halt::Stalled), Some(end)) if end != Halt::Closed => return Err(end),
+                (Err(CloseReason::Stalled), Some(end)) if end != CloseReason::Closed => {
+                    return Err(end);
+                }
                 (Ok(Received::Everything), _) => {}
                 (outcome, _) => return outcome,
             }
@@ -357,19 +360,19 @@ impl ShmLink {
         frame: &Frame,
         room: Span,
         sink: &mut impl Sink,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CloseReason> {
         let payload = room.split(frame.length as usize).0;
         sink.take(frame, payload)?;
         self.release(frame, payload, frame.is_awaited);
         Ok(())
     }
 
-    /// A loan is enough for one turn, if there is more: other threads wait while it is copied.
+    /// A rendezvous is enough for one turn, if there is more: other threads wait while it is copied.
     #[inline(never)]
-    fn take_any_record(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
+    fn take_any_record(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         let (header, room) = self.channel.incoming(&self.reader);
-        let (frame, lent) = header.load()?;
-        if !lent {
+        let (frame, rendezvous) = header.load()?;
+        if !rendezvous {
             self.take_from_ring(&frame, room, sink)?;
             return Ok(Received::Everything);
         }
@@ -392,20 +395,20 @@ impl ShmLink {
         (self.read_in_a_row, self.written_in_a_row) = (self.read_in_a_row + 1, 0);
         let (lines, progress) = (lines_for(payload.length()), &self.channel.ours().progress);
         if self.reader.release(lines, is_marked, progress) {
-            self.ring_bell();
+            self.ring_doorbell();
         }
     }
 
-    fn farewell(&self) -> Option<Halt> {
-        match self.channel.theirs().farewell.load(Acquire) {
+    fn close_status(&self) -> Option<CloseReason> {
+        match self.channel.theirs().close_status.load(Acquire) {
             0 => None,
-            ORDERLY => Some(Halt::Closed),
-            code => Some(Halt::Told(Violation(code as u16))),
+            CLOSED => Some(CloseReason::Closed),
+            code => Some(CloseReason::Told(TerminateCode(code as u16))),
         }
     }
 
     pub fn has_hung_up(&self) -> bool {
-        self.departure.is_some() || self.farewell().is_some()
+        self.departure.is_some() || self.close_status().is_some()
     }
 
     /// Takes the wake-ups from the socket, and notices if it has closed.
@@ -427,12 +430,12 @@ impl ShmLink {
             return;
         }
         self.departure = Some(match self.channel.theirs().exit.load(Acquire) {
-            EXITED => Halt::Closed,
-            EXITED_WITH_WORK => Halt::Lost(WORK_LOST),
+            EXITED => CloseReason::Closed,
+            EXITED_WITH_WORK => CloseReason::Lost(WORK_LOST),
             // `_exit` runs nothing of ours.
-            _ if !self.peer.process.has_exited() => Halt::Lost(PEER_DIED),
-            _ if self.has_passed(self.mark()) => Halt::Closed,
-            _ => Halt::Lost(WORK_LOST),
+            _ if !self.peer.process.has_exited() => CloseReason::Lost(PEER_DIED),
+            _ if self.has_passed(self.mark()) => CloseReason::Closed,
+            _ => CloseReason::Lost(WORK_LOST),
         });
     }
 
@@ -446,11 +449,11 @@ impl ShmLink {
         self.channel.ours().exit.store(exit, Release);
     }
 
-    /// Calls off the peer's copy under `key`, which has been revoked, or else any.
+    /// Cancels the peer's copy under `key`, which has been revoked, or else any.
     #[must_use]
-    pub fn evict(&self, key: Option<u32>) -> Option<Overstay> {
-        Some(Overstay {
-            visit: self.channel.theirs().visit.evict(key)?,
+    pub fn cancel_vm_copy(&self, key: Option<u32>) -> Option<LateVmCopy> {
+        Some(LateVmCopy {
+            vm_copy: self.channel.theirs().vm_copy.cancel_vm_copy(key)?,
             peer: self.peer.clone(),
         })
     }
@@ -458,17 +461,17 @@ impl ShmLink {
     /// The peer begins no more copies of our memory. It can still take what is in the ring, and we
     /// what it sends.
     #[must_use]
-    pub fn say_farewell(&self, violation: Option<Violation>) -> Option<Overstay> {
-        let farewell = violation.map_or(ORDERLY, |Violation(code)| TERMINATED | u32::from(code));
+    pub fn set_close_status(&self, code: Option<TerminateCode>) -> Option<LateVmCopy> {
+        let close_status = code.map_or(CLOSED, |TerminateCode(code)| TERMINATED | u32::from(code));
         let _ = self
             .channel
             .ours()
-            .farewell
-            .compare_exchange(0, farewell, SeqCst, Relaxed);
-        let overstay = self.evict(None);
+            .close_status
+            .compare_exchange(0, close_status, SeqCst, Relaxed);
+        let late_copy = self.cancel_vm_copy(None);
         let _ = self.socket().shutdown(std::net::Shutdown::Write);
         // A peer that polls never looks at the socket.
-        self.ring_bell();
-        overstay
+        self.ring_doorbell();
+        late_copy
     }
 }

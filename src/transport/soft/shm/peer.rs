@@ -1,7 +1,7 @@
-//! The other end of a link, and waiting for a copy that it had begun before it was called off.
+//! The other end of a link, and waiting for a copy that it had begun before it was cancelled.
 
-use super::{channel::Channel, process::Process, vm_copy::Evicted};
-use crate::{sys::Private, transport::Straggler};
+use super::{channel::Channel, process::Process, vm_copy::Cancelled};
+use crate::{sys::Private, transport::LateCopy};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 use std::{
@@ -14,23 +14,23 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 const WARN_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Peer {
+pub struct PeerProcess {
     pub process: Process,
     pub socket: Arc<Private<Socket>>,
     pub channel: Channel,
 }
 
-impl Peer {
-    /// Whether it is certainly in no copy that has been called off.
+impl PeerProcess {
+    /// Whether it is certainly in no copy that has been cancelled.
     fn is_harmless(&self) -> bool {
         let mut socket = [PollFd::new(&*self.socket, PollFlags::RDHUP)];
-        // After a farewell it has shut the socket itself, and goes on receiving.
+        // With a close status it has shut the socket itself, and goes on receiving.
         let has_died = poll(&mut socket, Some(&Timespec::default())) == Ok(1)
-            && self.channel.theirs().farewell.load(Acquire) == 0;
-        has_died || self.process.is_halted()
+            && self.channel.theirs().close_status.load(Acquire) == 0;
+        has_died || self.process.is_stopped()
     }
 
-    /// Returns once a copy that has been called off can touch nothing more.
+    /// Returns once a copy that has been cancelled can touch nothing more.
     #[cold]
     pub fn outwait(&self, is_busy: impl Fn() -> bool) {
         let start = Instant::now();
@@ -47,15 +47,15 @@ impl Peer {
     }
 }
 
-/// A visit that outlasted its eviction.
-pub struct Overstay {
-    pub(super) peer: Peer,
-    pub(super) visit: Evicted,
+/// A `VmCopy` that was still running after it was cancelled.
+pub struct LateVmCopy {
+    pub(super) peer: PeerProcess,
+    pub(super) vm_copy: Cancelled,
 }
 
-impl Overstay {
+impl LateVmCopy {
     fn is_busy(&self) -> bool {
-        self.peer.channel.theirs().visit.is_still(&self.visit)
+        self.peer.channel.theirs().vm_copy.is_still(&self.vm_copy)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -63,9 +63,9 @@ impl Overstay {
     }
 }
 
-impl Straggler for Overstay {
+impl LateCopy for LateVmCopy {
     fn overlaps(&self, memory: Range<u64>) -> bool {
-        memory.start < self.visit.memory.end && self.visit.memory.start < memory.end
+        memory.start < self.vm_copy.memory.end && self.vm_copy.memory.start < memory.end
     }
 
     fn outwait(&self) {

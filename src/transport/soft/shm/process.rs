@@ -2,7 +2,7 @@
 //!
 //! `/proc` is read with bare system calls, for libc's would use the program's `malloc`.
 
-use super::vm_copy::Range;
+use super::vm_copy::RemoteIovec;
 use crate::transport::soft::span::Span;
 use rustix::{
     fs::{Dir, Mode, OFlags, open},
@@ -38,7 +38,12 @@ fn stat(path: &str) -> Option<String> {
 impl Process {
     /// Returns how many bytes were copied. The kernel takes the pieces of `local` in turn.
     #[inline]
-    pub fn copy(self, direction: Direction, local: &[Span], remote: &Range) -> io::Result<usize> {
+    pub fn copy(
+        self,
+        direction: Direction,
+        local: &[Span],
+        remote: &RemoteIovec,
+    ) -> io::Result<usize> {
         let call = match direction {
             Direction::FromPeer => libc::process_vm_readv,
             Direction::ToPeer => libc::process_vm_writev,
@@ -59,7 +64,7 @@ impl Process {
 
     /// Whether it is certainly in no copy: it is gone, or every thread is stopped or dead. A thread
     /// stops only between system calls, whereas one that sleeps may be waiting for a page.
-    pub fn is_halted(self) -> bool {
+    pub fn is_stopped(self) -> bool {
         let _no_cancel = crate::sys::NoCancel::begin();
         let folder = format!("/proc/{}/task", self.0);
         let Ok(threads) = open(&folder, OFlags::CLOEXEC, Mode::empty()).and_then(Dir::new) else {

@@ -9,7 +9,7 @@ use super::primitives::{AtomicU64, Ordering, fence};
 /// What the writer and the reader share, besides the lines. Valid when zeroed.
 #[repr(C)]
 #[derive(Default)]
-pub struct Progress {
+pub struct ReadPosition {
     /// The reader's position.
     taken: Apart<AtomicU64>,
     /// The position at which the writer wants to be told, or 0.
@@ -62,7 +62,7 @@ impl<const LINES: usize> Cursor<LINES> {
 
 pub struct Writer<const LINES: usize> {
     cursor: Cursor<LINES>,
-    /// `Progress::taken` as last seen. Looking costs a cache miss.
+    /// `ReadPosition::taken` as last seen. Looking costs a cache miss.
     taken: u64,
     is_full: bool,
 }
@@ -94,7 +94,7 @@ impl<const LINES: usize> Writer<LINES> {
     }
 
     #[inline(always)]
-    pub fn has_passed(&mut self, mark: u64, progress: &Progress) -> bool {
+    pub fn has_passed(&mut self, mark: u64, progress: &ReadPosition) -> bool {
         if self.taken < mark {
             self.taken = progress.taken.0.load(Ordering::Acquire);
         }
@@ -104,12 +104,12 @@ impl<const LINES: usize> Writer<LINES> {
     /// As `has_passed`, but after `false` the reader tells us. It does so at that mark or before if
     /// it releases the record there as marked, and otherwise within a stride of it.
     #[inline(always)]
-    pub fn await_mark(&mut self, mark: u64, progress: &Progress) -> bool {
+    pub fn await_mark(&mut self, mark: u64, progress: &ReadPosition) -> bool {
         self.taken >= mark || self.ask_to_be_told(mark, progress)
     }
 
     #[inline(never)]
-    fn ask_to_be_told(&mut self, mark: u64, progress: &Progress) -> bool {
+    fn ask_to_be_told(&mut self, mark: u64, progress: &ReadPosition) -> bool {
         // While an answer is due we keep off the reader's line, which it writes for every record.
         if (1..=mark).contains(&progress.awaited.0.load(Ordering::Acquire)) {
             return false;
@@ -124,14 +124,14 @@ impl<const LINES: usize> Writer<LINES> {
     /// As `await_mark`, for room for a record of `lines`. Once full, the ring must half empty, so
     /// that a stream is not paced record by record.
     #[inline(always)]
-    pub fn await_room(&mut self, lines: usize, progress: &Progress) -> bool {
+    pub fn await_room(&mut self, lines: usize, progress: &ReadPosition) -> bool {
         // A record that runs into the slack needs fewer, which only the long way works out.
         let has_room = self.cursor.position + lines as u64 <= self.taken.wrapping_add(LINES as u64);
         has_room && !self.is_full || self.look_for_room(lines, progress)
     }
 
     #[inline(never)]
-    fn look_for_room(&mut self, lines: usize, progress: &Progress) -> bool {
+    fn look_for_room(&mut self, lines: usize, progress: &ReadPosition) -> bool {
         let needed = self.cursor.after(lines).position;
         let needed = needed.saturating_sub(LINES as u64);
         if self.is_full || !self.has_passed(needed, progress) {
@@ -177,7 +177,7 @@ impl<const LINES: usize> Reader<LINES> {
     /// Finding that out takes a fence, so it is done only where the writer may await this very
     /// record (`is_marked`), and once in each stride, of which it waits for several.
     #[inline(always)]
-    pub fn release(&mut self, lines: usize, is_marked: bool, progress: &Progress) -> bool {
+    pub fn release(&mut self, lines: usize, is_marked: bool, progress: &ReadPosition) -> bool {
         let stride = const { LINES.next_power_of_two().div_ceil(8) as u64 };
         let before = self.0.position;
         self.0 = self.0.after(lines);
@@ -186,7 +186,7 @@ impl<const LINES: usize> Reader<LINES> {
     }
 
     #[inline(never)]
-    fn is_awaited(&self, progress: &Progress) -> bool {
+    fn is_awaited(&self, progress: &ReadPosition) -> bool {
         fence(Ordering::SeqCst);
         (1..=self.0.position).contains(&progress.awaited.0.load(Ordering::Relaxed))
             && progress.awaited.0.swap(0, Ordering::AcqRel) != 0

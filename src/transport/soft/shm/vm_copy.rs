@@ -1,11 +1,11 @@
-//! Copying to and from another process, in a way that its owner can call off.
+//! Copying to and from another process, in a way that its owner can cancel.
 //!
 //! The `iovec` that names the owner's memory lives in the shared channel, where the kernel reads
 //! it. An owner that wants its memory back empties that `iovec`, and then need only outwait a
 //! system call that has already begun. So a peer that is stopped, or dead, holds nobody up.
 
 use super::{
-    peer::Peer,
+    peer::PeerProcess,
     process::{Direction, Process},
 };
 use crate::transport::soft::span::Span;
@@ -22,23 +22,23 @@ const PATIENCE: Duration = Duration::from_millis(2);
 /// An `iovec`.
 #[repr(C)]
 #[derive(Default)]
-pub struct Range {
+pub struct RemoteIovec {
     address: AtomicUsize,
     length: AtomicUsize,
 }
 
-impl Range {
+impl RemoteIovec {
     pub fn set(&self, address: usize, length: usize) {
         self.address.store(address, Relaxed);
         self.length.store(length, Relaxed);
     }
 
-    fn call_off(&self) {
+    fn cancel_copy(&self) {
         self.length.store(0, SeqCst);
     }
 
     /// To be asked after a copy: whether the owner may have begun to reuse the memory.
-    pub fn was_called_off(&self) -> bool {
+    pub fn was_cancelled(&self) -> bool {
         fence(Acquire);
         self.length.load(Relaxed) == 0
     }
@@ -53,31 +53,31 @@ fn outlasts_patience(is_busy: impl Fn() -> bool, pause: fn()) -> bool {
     is_busy()
 }
 
-/// A visit that has been called off.
-pub struct Evicted {
+/// A `VmCopy` that has been cancelled.
+pub struct Cancelled {
     turn: u32,
     pub memory: std::ops::Range<u64>,
 }
 
-/// A visitor's notice of the copy that it is making. Valid when zeroed.
+/// The `process_vm_readv` or `process_vm_writev` that one end is making. Valid when zeroed.
 #[repr(C, align(128))]
-pub struct Visit {
+pub struct VmCopy {
     /// Odd during a copy.
     turn: AtomicU32,
     key: AtomicU32,
-    range: Range,
+    range: RemoteIovec,
     /// The length again, where it is never emptied.
     length: AtomicUsize,
 }
 
-impl Visit {
-    /// Runs `copy` under a notice. `copy` must itself check, first, that it is still allowed.
+impl VmCopy {
+    /// Shows `copy` to the owner while it runs. It must itself check, first, that it is still allowed.
     #[inline]
     pub fn make<R>(
         &self,
         key: u32,
         (address, length): (usize, usize),
-        copy: impl FnOnce(&Range) -> R,
+        copy: impl FnOnce(&RemoteIovec) -> R,
     ) -> R {
         let turn = self.turn.load(Relaxed) | 1;
         self.key.store(key, Relaxed);
@@ -90,9 +90,9 @@ impl Visit {
         outcome
     }
 
-    /// Calls off a visit under `key`, or any visit, and returns it if it does not end soon. The
-    /// owner has already withdrawn its leave.
-    pub fn evict(&self, key: Option<u32>) -> Option<Evicted> {
+    /// Cancels a copy under `key`, or any copy, and returns it if it does not end soon. The
+    /// owner has already revoked the key, or closed.
+    pub fn cancel_vm_copy(&self, key: Option<u32>) -> Option<Cancelled> {
         fence(SeqCst);
         let turn = self.turn.load(Acquire);
         if turn & 1 == 0 || key.is_some_and(|key| key != self.key.load(Relaxed)) {
@@ -100,13 +100,13 @@ impl Visit {
         }
         let start = self.range.address.load(Relaxed) as u64;
         let memory = start..start.saturating_add(self.length.load(Relaxed) as u64);
-        let evicted = Evicted { turn, memory };
-        self.range.call_off();
-        outlasts_patience(|| self.is_still(&evicted), std::thread::yield_now).then_some(evicted)
+        let cancelled = Cancelled { turn, memory };
+        self.range.cancel_copy();
+        outlasts_patience(|| self.is_still(&cancelled), std::thread::yield_now).then_some(cancelled)
     }
 
-    pub fn is_still(&self, evicted: &Evicted) -> bool {
-        self.turn.load(Acquire) == evicted.turn
+    pub fn is_still(&self, cancelled: &Cancelled) -> bool {
+        self.turn.load(Acquire) == cancelled.turn
     }
 }
 
@@ -117,13 +117,13 @@ const DONE: u32 = 3;
 
 /// Half of a large copy, offered to the sender so that two cores share it. Valid when zeroed.
 #[repr(C, align(128))]
-pub struct Errand {
+pub struct SplitCopy {
     state: AtomicU32,
-    source: Range,
-    target: Range,
+    source: RemoteIovec,
+    target: RemoteIovec,
 }
 
-impl Errand {
+impl SplitCopy {
     /// Asks for `target` to be filled from `source`. After `true`, `settle` must follow.
     pub fn offer(&self, source: usize, target: Span) -> bool {
         let is_free = self.state.load(Acquire) != CLAIMED;
@@ -136,7 +136,7 @@ impl Errand {
     }
 
     /// Returns whether the helper has done it. Either way it touches the target no more.
-    pub fn settle(&self, helper: &Peer) -> bool {
+    pub fn settle(&self, helper: &PeerProcess) -> bool {
         if self
             .state
             .compare_exchange(OFFERED, IDLE, Acquire, Acquire)
@@ -147,13 +147,13 @@ impl Errand {
         let is_busy = || self.state.load(Acquire) == CLAIMED;
         // We would wait as long for the same pages if we copied them ourselves.
         if outlasts_patience(is_busy, std::hint::spin_loop) {
-            self.target.call_off();
+            self.target.cancel_copy();
             helper.outwait(is_busy);
         }
         self.state.load(Acquire) == DONE
     }
 
-    /// Runs the errand that `asker` has offered, if any.
+    /// Copies the half that `asker` has offered, if any.
     pub fn run(&self, asker: Process) {
         if self.state.load(Relaxed) == OFFERED
             && self

@@ -5,12 +5,12 @@ use super::{
     wire::{CRC_SIZE, Sequences, frame_size, header_size, trailer_size},
 };
 use crate::transport::soft::{
-    message::{Frame, Halt, Op, Sink, Violation},
+    message::{CloseReason, Frame, Op, Sink, TerminateCode},
     span::{ORDERED_TAIL, Span, Spans, scatter},
 };
 
 #[derive(Clone, Copy)]
-enum State {
+enum Expecting {
     Header,
     Payload { frame: Frame, done: u32 },
     Trailer { left: usize },
@@ -18,7 +18,7 @@ enum State {
 
 #[derive(Clone)]
 pub struct Deframer {
-    state: State,
+    state: Expecting,
     sequences: Sequences,
     /// Then a frame is taken only when it is whole, so a corrupt one places nothing.
     checks_crc: bool,
@@ -33,7 +33,7 @@ pub struct Deframer {
 impl Deframer {
     pub fn new(checks_crc: bool) -> Self {
         Self {
-            state: State::Header,
+            state: Expecting::Header,
             sequences: Sequences::default(),
             checks_crc,
             announced_end: None,
@@ -44,25 +44,25 @@ impl Deframer {
 
     /// Gives `sink` all that it can of `bytes`, and leaves there what must be offered again.
     #[inline]
-    pub fn feed(&mut self, bytes: &mut &[u8], sink: &mut impl Sink) -> Result<(), Halt> {
+    pub fn feed(&mut self, bytes: &mut &[u8], sink: &mut impl Sink) -> Result<(), CloseReason> {
         loop {
             self.state = match self.state {
-                State::Header => match self.take_header(bytes)? {
-                    Some(frame) => State::Payload { frame, done: 0 },
+                Expecting::Header => match self.take_header(bytes)? {
+                    Some(frame) => Expecting::Payload { frame, done: 0 },
                     None => return Ok(()),
                 },
-                State::Payload { frame, done: 0 }
+                Expecting::Payload { frame, done: 0 }
                     if let Some((payload, rest)) =
                         bytes.split_at_checked(frame.length as usize) =>
                 {
                     // SAFETY: `payload` outlives the copy.
                     sink.take(&frame, unsafe { Span::reading(payload) })?;
                     *bytes = rest;
-                    State::Trailer {
+                    Expecting::Trailer {
                         left: trailer_size(&frame),
                     }
                 }
-                State::Payload { frame, done } => {
+                Expecting::Payload { frame, done } => {
                     let (payload, rest) =
                         bytes.split_at(bytes.len().min((frame.length - done) as usize));
                     if !payload.is_empty() {
@@ -78,31 +78,31 @@ impl Deframer {
                     }
                     let done = done + payload.len() as u32;
                     if done < frame.length {
-                        self.state = State::Payload { frame, done };
+                        self.state = Expecting::Payload { frame, done };
                         return Ok(());
                     }
                     sink.complete(&frame)?;
-                    State::Trailer {
+                    Expecting::Trailer {
                         left: trailer_size(&frame),
                     }
                 }
-                State::Trailer { left } if left > bytes.len() => {
-                    self.state = State::Trailer {
+                Expecting::Trailer { left } if left > bytes.len() => {
+                    self.state = Expecting::Trailer {
                         left: left - bytes.len(),
                     };
                     *bytes = &[];
                     return Ok(());
                 }
-                State::Trailer { left } => {
+                Expecting::Trailer { left } => {
                     *bytes = &bytes[left..];
-                    State::Header
+                    Expecting::Header
                 }
             };
         }
     }
 
     #[inline]
-    fn take_header(&mut self, bytes: &mut &[u8]) -> Result<Option<Frame>, Violation> {
+    fn take_header(&mut self, bytes: &mut &[u8]) -> Result<Option<Frame>, TerminateCode> {
         let Some(mut frame) = self.sequences.decode(bytes)? else {
             return Ok(None);
         };
@@ -112,7 +112,7 @@ impl Deframer {
                 return Ok(None);
             };
             if crc32c::crc32c(covered) != u32::from_le_bytes(crc) {
-                return Err(Violation::CRC);
+                return Err(TerminateCode::CRC);
             }
         }
         *bytes = &bytes[header_size(frame.op)..];
@@ -137,14 +137,14 @@ impl Deframer {
     }
 
     pub fn is_mid_message(&self) -> bool {
-        self.has_more_frames || self.expects_read || matches!(self.state, State::Payload { .. })
+        self.has_more_frames || self.expects_read || matches!(self.state, Expecting::Payload { .. })
     }
 
     /// The frame in progress, how much of it is done, and how much more may be put in place by a
     /// copy that keeps no order.
     #[inline]
     pub fn unordered_part(&self) -> Option<(Frame, u32, usize)> {
-        let State::Payload { frame, done } = self.state else {
+        let Expecting::Payload { frame, done } = self.state else {
             return None;
         };
         // The last frame may be shorter than the tail, so each frame's end is held back.
@@ -162,7 +162,7 @@ impl Deframer {
 
     /// That many bytes of `unordered_part` have been put in place.
     pub fn placed(&mut self, count: usize) {
-        if let State::Payload { done, .. } = &mut self.state {
+        if let Expecting::Payload { done, .. } = &mut self.state {
             *done += count as u32;
         }
     }

@@ -8,14 +8,14 @@ use super::{
 use crate::sys::Private;
 use crate::transport::soft::{
     link::Link,
-    message::{Frame, Halt, Sink},
+    message::{CloseReason, Frame, Sink},
     span::{Span, Spans},
 };
 use socket2::{Domain, Socket, Type};
 use std::any::Any;
 
 /// The frames that were completed, with their payloads, and why parsing stopped, if it did.
-pub type Parsed = (Vec<(Frame, Vec<u8>)>, Option<Halt>);
+pub type Outcome = (Vec<(Frame, Vec<u8>)>, Option<CloseReason>);
 
 #[derive(Default)]
 pub struct Recorder {
@@ -27,10 +27,10 @@ pub struct Recorder {
 }
 
 impl Sink for Recorder {
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), Halt> {
+    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason> {
         self.has_stalled = self.stalls && !self.has_stalled;
         if self.has_stalled {
-            return Err(Halt::Stalled);
+            return Err(CloseReason::Stalled);
         }
         assert!(frame.reach >= frame.length);
         self.payload.resize(frame.length as usize, 0);
@@ -40,7 +40,7 @@ impl Sink for Recorder {
         Ok(())
     }
 
-    fn complete(&mut self, frame: &Frame) -> Result<(), Halt> {
+    fn complete(&mut self, frame: &Frame) -> Result<(), CloseReason> {
         self.frames
             .push((*frame, std::mem::take(&mut self.payload)));
         Ok(())
@@ -48,7 +48,7 @@ impl Sink for Recorder {
 }
 
 /// Parses `stream`, which arrives in pieces whose sizes cycle through `sizes`.
-pub fn parse(stream: &[u8], crc: bool, sizes: &[usize], stalls: bool) -> Parsed {
+pub fn parse(stream: &[u8], crc: bool, sizes: &[usize], stalls: bool) -> Outcome {
     let (mut deframer, mut recorder) = (
         Deframer::new(crc),
         Recorder {
@@ -65,8 +65,8 @@ pub fn parse(stream: &[u8], crc: bool, sizes: &[usize], stalls: bool) -> Parsed 
         loop {
             match deframer.feed(&mut rest, &mut recorder) {
                 Ok(()) => break,
-                Err(Halt::Stalled) => {}
-                Err(halt) => return (recorder.frames, Some(halt)),
+                Err(CloseReason::Stalled) => {}
+                Err(reason) => return (recorder.frames, Some(reason)),
             }
         }
         taken = arrived - rest.len();

@@ -8,7 +8,7 @@ use crate::{
     sys::heap,
     transport::soft::{
         engine::receipt_in,
-        message::{Frame, Halt, Sink},
+        message::{CloseReason, Frame, Sink},
         span::Spans,
     },
 };
@@ -31,12 +31,12 @@ pub struct Lookahead {
 struct Latest(Option<u64>);
 
 impl Sink for Latest {
-    fn target(&mut self, _: &Frame, _: u32, spans: &mut Spans) -> Result<(), Halt> {
+    fn target(&mut self, _: &Frame, _: u32, spans: &mut Spans) -> Result<(), CloseReason> {
         spans.clear();
         Ok(())
     }
 
-    fn complete(&mut self, frame: &Frame) -> Result<(), Halt> {
+    fn complete(&mut self, frame: &Frame) -> Result<(), CloseReason> {
         self.0 = receipt_in(frame).or(self.0);
         Ok(())
     }

@@ -13,7 +13,7 @@ mod wire;
 pub use socket::{Lingering, tune};
 
 use super::{
-    message::{Frame, Halt, Op, Received, Sent, Sink, Violation},
+    message::{CloseReason, Frame, Op, Received, Sent, Sink, TerminateCode},
     span::{ORDERED_TAIL, Span, Spans, subspans},
 };
 use crate::sys::{Private, Readiness};
@@ -34,7 +34,7 @@ pub const SILENT_PEER: &str =
     "the peer has stopped answering; check its host and the link, or raise DAPL_PEER_TIMEOUT_MS";
 
 pub struct TcpLink {
-    output: Output,
+    output: SocketWriter,
     framer: Framer,
     deframer: Deframer,
     /// Bytes that have been read and not yet taken.
@@ -46,7 +46,7 @@ pub struct TcpLink {
     read: u64,
 }
 
-struct Output {
+struct SocketWriter {
     socket: Private<Socket>,
     /// The peer has closed, or the socket has failed.
     hung_up: bool,
@@ -57,7 +57,7 @@ struct Output {
     written: u64,
 }
 
-impl Stream for Output {
+impl Stream for SocketWriter {
     #[inline]
     fn write(&mut self, spans: &[Span]) -> usize {
         self.unconfirmed = true;
@@ -73,21 +73,21 @@ impl Stream for Output {
     }
 }
 
-fn halt_for(error: Option<Errno>) -> Halt {
+fn close_reason_of(error: Option<Errno>) -> CloseReason {
     match error {
         // rdma_cm, too, reports a peer that has died as one that has disconnected.
-        None | Some(Errno::PIPE) => Halt::Closed,
+        None | Some(Errno::PIPE) => CloseReason::Closed,
         // Unlike a broken pipe, this came before the end of the peer's stream.
-        Some(Errno::CONNRESET) => {
-            Halt::Lost("the peer reset it, so its last messages may be lost; see why it ended")
-        }
+        Some(Errno::CONNRESET) => CloseReason::Lost(
+            "the peer reset it, so its last messages may be lost; see why it ended",
+        ),
         Some(Errno::FAULT) => {
-            Halt::Lost("registered memory is not mapped; free an LMR before its memory")
+            CloseReason::Lost("registered memory is not mapped; free an LMR before its memory")
         }
         Some(Errno::NOMEM | Errno::NOBUFS) => {
-            Halt::Lost("the kernel has no memory for the socket; free some")
+            CloseReason::Lost("the kernel has no memory for the socket; free some")
         }
-        Some(_) => Halt::Lost(SILENT_PEER),
+        Some(_) => CloseReason::Lost(SILENT_PEER),
     }
 }
 
@@ -106,7 +106,7 @@ impl TcpLink {
             .filter(|_| crc)
             .map_or(u32::MAX, fitting);
         Self {
-            output: Output {
+            output: SocketWriter {
                 socket,
                 hung_up: false,
                 failure: None,
@@ -135,7 +135,7 @@ impl TcpLink {
         self.deframer.is_mid_message() || !self.inbox.is_empty()
     }
 
-    pub fn odometer(&self) -> u64 {
+    pub fn bytes_moved(&self) -> u64 {
         self.output.written + self.read
     }
 
@@ -149,9 +149,9 @@ impl TcpLink {
     }
 
     /// For a link that has hung up and cannot be read to its end.
-    pub fn cause_of_hang_up(&self) -> Halt {
+    pub fn cause_of_hang_up(&self) -> CloseReason {
         let pending = self.socket().take_error().ok().flatten();
-        halt_for(
+        close_reason_of(
             self.output
                 .failure
                 .or(pending.as_ref().and_then(Errno::from_io_error)),
@@ -176,7 +176,7 @@ impl TcpLink {
     }
 
     #[inline]
-    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, Halt> {
+    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         if !self.inbox.is_empty() || self.deframer.unordered_part().is_some() {
             self.empty_inbox(sink)?;
         }
@@ -189,8 +189,8 @@ impl TcpLink {
                     self.readable = false;
                     return Ok(Received::Everything);
                 }
-                Ok(0) => return Err(halt_for(self.output.failure)),
-                Err(error) => return Err(halt_for(self.output.failure.or(Some(error)))),
+                Ok(0) => return Err(close_reason_of(self.output.failure)),
+                Err(error) => return Err(close_reason_of(self.output.failure.or(Some(error)))),
                 Ok(count) => {
                     self.read += count as u64;
                     self.empty_inbox(sink)?;
@@ -216,7 +216,7 @@ impl TcpLink {
     }
 
     #[inline]
-    fn empty_inbox(&mut self, sink: &mut impl Sink) -> Result<(), Halt> {
+    fn empty_inbox(&mut self, sink: &mut impl Sink) -> Result<(), CloseReason> {
         let mut rest = &self.inbox[..];
         let outcome = self.deframer.feed(&mut rest, sink);
         let taken = self.inbox.len() - rest.len();
@@ -225,7 +225,7 @@ impl TcpLink {
     }
 
     #[inline]
-    fn read(&mut self, sink: &mut impl Sink) -> Result<Result<usize, Errno>, Halt> {
+    fn read(&mut self, sink: &mut impl Sink) -> Result<Result<usize, Errno>, CloseReason> {
         if let Some(lookahead) = &mut self.lookahead {
             match lookahead.hand_on(&mut self.inbox) {
                 0 => self.lookahead = None,
@@ -269,9 +269,9 @@ impl TcpLink {
         output.unconfirmed && socket::silence(&output.socket) >= limit
     }
 
-    /// Tells the peer of `violation`, if there is one, and closes.
-    pub fn close(mut self, violation: Option<Violation>) -> Option<Lingering> {
-        if violation.is_some_and(|violation| !self.terminate(violation)) {
+    /// Tells the peer of `code`, if there is one, and closes.
+    pub fn close(mut self, code: Option<TerminateCode>) -> Option<Lingering> {
+        if code.is_some_and(|code| !self.terminate(code)) {
             // A reset at least shows it that all is not well.
             let _ = self.socket().set_linger(Some(Duration::ZERO));
             return None;
@@ -280,7 +280,7 @@ impl TcpLink {
     }
 
     /// Returns whether there was room, and no frame was half written.
-    fn terminate(&mut self, Violation(code): Violation) -> bool {
+    fn terminate(&mut self, TerminateCode(code): TerminateCode) -> bool {
         let payload = (u32::from(code) << 16).to_be_bytes();
         // SAFETY: the payload outlives the call.
         let payload = [unsafe { Span::reading(&payload) }];

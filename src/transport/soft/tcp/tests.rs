@@ -101,8 +101,8 @@ proptest! {
     ) {
         let stream = stream_of(&messages, crc, frame_payload, &writes);
         prop_assert_eq!(&stream, &stream_of(&messages, crc, frame_payload, &[]));
-        let (frames, halt) = parse(&stream, crc, &reads, true);
-        prop_assert_eq!(halt, None);
+        let (frames, reason) = parse(&stream, crc, &reads, true);
+        prop_assert_eq!(reason, None);
         prop_assert_eq!(joined(frames), messages);
     }
 
@@ -116,8 +116,8 @@ proptest! {
         let write = Frame { is_awaited: true, ..Frame::message(Op::Write, Remote { address: 9, key: 9 }, length) };
         let message = (write, vec![7; length as usize]);
         let stream = stream_of(&[message.clone(), message.clone()], crc, frame_payload, &writes);
-        let (frames, halt) = parse(&stream, crc, &[], false);
-        prop_assert_eq!(halt, None);
+        let (frames, reason) = parse(&stream, crc, &[], false);
+        prop_assert_eq!(reason, None);
         let expected = [1, 2].map(|number| [&message.1[..], &receipt_request(number)].concat());
         prop_assert_eq!(frames.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(), expected.concat());
 
@@ -155,6 +155,6 @@ fn a_send_has_the_bytes_that_the_rfcs_give_it() {
     stream[21] ^= 1;
     assert_eq!(
         parse(&stream, true, &[], false),
-        (vec![], Some(Violation::CRC.into()))
+        (vec![], Some(TerminateCode::CRC.into()))
     );
 }

@@ -1,6 +1,6 @@
 //! The layout of an iWARP frame: MPA's length, DDP's and RDMAP's header, payload, padding, CRC.
 
-use crate::transport::soft::message::{Frame, Op, Violation};
+use crate::transport::soft::message::{Frame, Op, TerminateCode};
 use arrayvec::ArrayVec;
 
 const TAGGED_HEADER: usize = 16;
@@ -92,31 +92,31 @@ impl Sequences {
 
     /// The frame whose header starts `bytes`, or `None` until all of the header is there.
     #[inline]
-    pub fn decode(&self, bytes: &[u8]) -> Result<Option<Frame>, Violation> {
+    pub fn decode(&self, bytes: &[u8]) -> Result<Option<Frame>, TerminateCode> {
         let Some(&[high, low, ddp, rdmap]) = bytes.first_chunk() else {
             return Ok(None);
         };
         if ddp & 0x03 != DDP_VERSION || rdmap & 0xc0 != RDMAP_VERSION {
-            return Err(Violation::VERSION);
+            return Err(TerminateCode::VERSION);
         }
-        let (op, solicited) = Op::from_code(rdmap & 0x0f).ok_or(Violation::OPCODE)?;
+        let (op, solicited) = Op::from_code(rdmap & 0x0f).ok_or(TerminateCode::OPCODE)?;
         let (size, queue) = (header_size(op), queue_of(op));
         if queue.is_none() != (ddp & TAGGED != 0) {
-            return Err(Violation::OPCODE);
+            return Err(TerminateCode::OPCODE);
         }
         let length = u32::from(u16::from_be_bytes([high, low]))
             .checked_sub(size as u32 - 2)
-            .ok_or(Violation::MALFORMED)?;
+            .ok_or(TerminateCode::MALFORMED)?;
         let Some(header) = bytes.get(..size) else {
             return Ok(None);
         };
         let word = |index: usize| u32::from_be_bytes(header.as_chunks().0[index]);
         let address = match queue {
             None => u64::from(word(2)) << 32 | u64::from(word(3)),
-            Some(queue) if word(2) != queue as u32 => return Err(Violation::QUEUE_NUMBER),
+            Some(queue) if word(2) != queue as u32 => return Err(TerminateCode::QUEUE_NUMBER),
             // Whatever its number, a Terminate is better heard than refused.
             Some(queue) if word(3) != self.0[queue] && op != Op::Terminate => {
-                return Err(Violation::SEQUENCE);
+                return Err(TerminateCode::SEQUENCE);
             }
             Some(_) => word(4).into(),
         };

@@ -26,7 +26,7 @@ const LONGEST_PENALTIES: [u64; 2] = [64 * WRONG_GUESS, 4 * WRONG_GUESS];
 const PROMPTLY: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
-pub struct Habit {
+pub struct StandbyPolicy {
     streak: u32,
     /// The traffic when standby last began or ended.
     mark: u64,
@@ -38,7 +38,7 @@ pub struct Habit {
     neglect: Option<(Instant, u64)>,
 }
 
-impl Habit {
+impl StandbyPolicy {
     /// For a poll outside standby. Returns whether standby should begin.
     pub fn note_poll(&mut self, traffic: u64) -> bool {
         self.note_call();
@@ -96,52 +96,62 @@ mod tests {
 
     const LATE: Duration = Duration::from_millis(1);
 
-    fn is_trusted(habit: &mut Habit, traffic: u64) -> bool {
-        (0..POLLS_BEFORE_STANDBY).any(|_| habit.note_poll(traffic))
+    fn is_trusted(standby_policy: &mut StandbyPolicy, traffic: u64) -> bool {
+        (0..POLLS_BEFORE_STANDBY).any(|_| standby_policy.note_poll(traffic))
     }
 
     /// The traffic that passes before the next standby, after one that saved `saved`.
-    fn penalty_after(habit: &mut Habit, saved: u64, called_after: Duration) -> u64 {
-        habit.note_standby(0);
-        habit.judge(saved, called_after);
-        habit.penalty
+    fn penalty_after(
+        standby_policy: &mut StandbyPolicy,
+        saved: u64,
+        called_after: Duration,
+    ) -> u64 {
+        standby_policy.note_standby(0);
+        standby_policy.judge(saved, called_after);
+        standby_policy.penalty
     }
 
     #[test]
     fn a_penalty_is_paid_by_traffic_or_by_polls_alone() {
-        let mut habit = Habit::default();
-        let penalty = penalty_after(&mut habit, 1, Duration::ZERO);
-        assert!(!is_trusted(&mut habit, penalty / 2) && is_trusted(&mut habit, penalty));
-        let penalty = penalty_after(&mut habit, 1, Duration::ZERO);
+        let mut standby_policy = StandbyPolicy::default();
+        let penalty = penalty_after(&mut standby_policy, 1, Duration::ZERO);
+        assert!(
+            !is_trusted(&mut standby_policy, penalty / 2)
+                && is_trusted(&mut standby_policy, penalty)
+        );
+        let penalty = penalty_after(&mut standby_policy, 1, Duration::ZERO);
         assert_eq!(
-            (1..=penalty).find(|_| is_trusted(&mut habit, 0)),
+            (1..=penalty).find(|_| is_trusted(&mut standby_policy, 0)),
             Some(penalty)
         );
     }
 
     #[test]
     fn a_few_polls_after_each_write_are_not_polling() {
-        let mut habit = Habit::default();
+        let mut standby_policy = StandbyPolicy::default();
         for _ in 0..100 {
-            habit.note_request(true);
-            assert!(!(0..POLLS_EXCUSED_BY_A_WRITE).any(|_| habit.note_poll(0)));
+            standby_policy.note_request(true);
+            assert!(!(0..POLLS_EXCUSED_BY_A_WRITE).any(|_| standby_policy.note_poll(0)));
         }
-        assert!(is_trusted(&mut habit, 0));
+        assert!(is_trusted(&mut standby_policy, 0));
     }
 
     #[test]
     fn wrong_guesses_grow_rare_and_a_good_one_is_remembered_too() {
-        let mut habit = Habit::default();
-        let penalties = [(); 7].map(|()| penalty_after(&mut habit, 1, Duration::ZERO));
+        let mut standby_policy = StandbyPolicy::default();
+        let penalties = [(); 7].map(|()| penalty_after(&mut standby_policy, 1, Duration::ZERO));
         assert_eq!(penalties.map(|it| it >> 8), [1, 4, 16, 64, 256, 256, 256]);
-        assert_eq!(penalty_after(&mut habit, WRONG_GUESS, Duration::ZERO), 0);
-        assert_eq!(penalty_after(&mut habit, 1, LATE), FIRST_PENALTY);
+        assert_eq!(
+            penalty_after(&mut standby_policy, WRONG_GUESS, Duration::ZERO),
+            0
+        );
+        assert_eq!(penalty_after(&mut standby_policy, 1, LATE), FIRST_PENALTY);
     }
 
     #[test]
     fn a_program_that_computes_between_bursts_keeps_its_standby() {
-        let mut habit = Habit::default();
-        assert_eq!(penalty_after(&mut habit, 100, LATE), 0);
-        assert_ne!(penalty_after(&mut habit, 100, Duration::ZERO), 0);
+        let mut standby_policy = StandbyPolicy::default();
+        assert_eq!(penalty_after(&mut standby_policy, 100, LATE), 0);
+        assert_ne!(penalty_after(&mut standby_policy, 100, Duration::ZERO), 0);
     }
 }
