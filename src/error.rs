@@ -136,14 +136,6 @@ impl Error {
     }
 }
 
-/// The adapter's device or address cannot be used.
-impl From<crate::host::Fault> for Error {
-    fn from(fault: crate::host::Fault) -> Self {
-        // Programs that walk the adapter list go on to the next after this status.
-        Self::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED).because(fault)
-    }
-}
-
 /// `Err(error)` unless `condition` holds.
 #[inline(always)]
 pub fn ensure(condition: bool, error: impl FnOnce() -> Error) -> Result<()> {

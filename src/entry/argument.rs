@@ -9,10 +9,13 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     objects::{Agent, Handle, Ia, IaCell, IaGuard, Kind, Proxy, Slot},
-    transport::Transport,
+    transport::{IaAddress, Transport},
 };
-use socket2::SockAddr;
-use std::{ffi::c_char, net::SocketAddr, ptr};
+use once_cell::sync::OnceCell;
+use std::{
+    ffi::{CStr, c_char},
+    ptr,
+};
 
 pub trait Argument {
     type C;
@@ -186,33 +189,27 @@ pub struct Address(DAT_IA_ADDRESS_PTR);
 
 impl Address {
     /// Reads no more bytes than the family has: MVAPICH2 carries only 16.
-    pub fn read(&self, position: u32) -> Result<SocketAddr> {
-        ensure(!self.0.is_null(), || Error::bad_argument(position))?;
-        // SAFETY: the contract, and the family tells which struct is there.
-        unsafe {
-            match i32::from(self.0.cast::<libc::sa_family_t>().read_unaligned()) {
-                libc::AF_INET => {
-                    let address = self.0.cast::<libc::sockaddr_in>().read_unaligned();
-                    let ip = address.sin_addr.s_addr.to_ne_bytes();
-                    Ok((ip, u16::from_be(address.sin_port)).into())
-                }
-                libc::AF_INET6 => {
-                    let address = self.0.cast::<libc::sockaddr_in6>().read_unaligned();
-                    let ip = std::net::Ipv6Addr::from(address.sin6_addr.s6_addr).to_canonical();
-                    Ok((ip, u16::from_be(address.sin6_port)).into())
-                }
-                family => Err(
+    pub fn read(&self, position: u32) -> Result<IaAddress> {
+        let length = match i32::from(In(self.0.cast::<libc::sa_family_t>()).required(position)?) {
+            libc::AF_INET => size_of::<libc::sockaddr_in>(),
+            libc::AF_INET6 => size_of::<libc::sockaddr_in6>(),
+            family => {
+                return Err(
                     Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED).because(
                         format_args!("the address is of family {family}; pass AF_INET or AF_INET6"),
                     ),
-                ),
+                );
             }
-        }
+        };
+        // SAFETY: the contract, and the family tells which struct is there.
+        Ok(IaAddress::new(unsafe {
+            std::slice::from_raw_parts(self.0.cast(), length)
+        }))
     }
 }
 
-pub fn address_for_c(address: &SockAddr) -> DAT_IA_ADDRESS_PTR {
-    address.as_ptr().cast_mut().cast()
+pub fn address_for_c(address: &IaAddress) -> DAT_IA_ADDRESS_PTR {
+    ptr::from_ref(address).cast_mut().cast()
 }
 
 pub struct RegionDescription(DAT_REGION_DESCRIPTION);
@@ -245,6 +242,23 @@ pub fn for_c(handle: Handle) -> DAT_HANDLE {
 
 pub fn optional_for_c(handle: Option<Handle>) -> DAT_HANDLE {
     handle.map_or(ptr::null_mut(), for_c)
+}
+
+pub type ConvertHandle = unsafe extern "C" fn(DAT_IA_HANDLE, *mut DAT_IA_HANDLE) -> DAT_RETURN;
+
+/// Set if the registry that loaded us gives programs its own names for IAs, as Debian's does.
+pub static CONVERT_HANDLE: OnceCell<ConvertHandle> = OnceCell::new();
+
+/// The handle by which the program knows this IA.
+pub fn ia_for_c<T: Transport>(ia: &Ia<T>) -> DAT_IA_HANDLE {
+    let ours = for_c(ia.handle);
+    let mut theirs = ours;
+    let convert = CONVERT_HANDLE.get();
+    // SAFETY: the registry only looks the handle up, and stores one through the pointer.
+    match convert.map(|convert| unsafe { convert(ours, &mut theirs) }) {
+        Some(DAT_SUCCESS) => theirs,
+        _ => ours,
+    }
 }
 
 impl From<Handle> for Raw {
@@ -421,6 +435,16 @@ pub fn bad_handle(kind: Kind) -> Error {
         Kind::Srq => DAT_INVALID_HANDLE_SRQ,
         Kind::Csp => DAT_INVALID_HANDLE_CSP,
     })
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn text_of(text: *const c_char, position: u32) -> Result<String> {
+    ensure(!text.is_null(), || Error::bad_argument(position))?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(text) }
+        .to_string_lossy()
+        .into_owned())
 }
 
 /// A count that may not be negative.

@@ -1,9 +1,6 @@
 //! The `dat_cno_*` calls.
 
-use super::{
-    argument::{Out, Raw, optional_for_c},
-    plugin::ia_for_c,
-};
+use super::argument::{Out, Raw, ia_for_c, optional_for_c};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},

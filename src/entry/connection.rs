@@ -87,7 +87,7 @@ pub fn ep_common_connect<T: Transport>(
         let address = address.read(2)?;
         let args = ConnectArgs {
             address,
-            qualifier: nonzero(address.port(), 2)?.into(),
+            qualifier: nonzero(ia.addressing().qualifier_in(&address), 2)?,
             timeout: nonzero(timeout, 3)?,
             private_data: &data.read(size, 5)?,
         };
@@ -105,16 +105,16 @@ pub fn cr_query<T: Transport>(
     param: Out<DAT_CR_PARAM>,
 ) -> Result<()> {
     cr.with::<T, _>(Kind::Cr, |ia, cr| {
-        let request = &mut ia.crs[cr];
+        let (ep, request) = (ia.crs[cr].ep, &mut ia.crs[cr].request);
         param.answer(mask, DAT_CR_FIELD_ALL, || DAT_CR_PARAM {
-            remote_ia_address_ptr: address_for_c(&request.peer_for_c),
-            remote_port_qual: request.peer.port().into(),
+            remote_ia_address_ptr: address_for_c(&request.address),
+            remote_port_qual: request.qualifier,
             private_data_size: request.private_data.len() as DAT_COUNT,
             private_data: match &mut request.private_data[..] {
                 [] => ptr::null_mut(),
                 data => data.as_mut_ptr().cast(),
             },
-            local_ep_handle: optional_for_c(request.ep.map(|ep| ia.eps[ep].handle)),
+            local_ep_handle: optional_for_c(ep.map(|ep| ia.eps[ep].handle)),
         })
     })
 }

@@ -1,9 +1,8 @@
 //! The calls that make, query, change and free endpoints.
 
 use super::{
-    argument::{In, Out, Raw, address_for_c, count, optional_for_c},
+    argument::{In, Out, Raw, address_for_c, count, ia_for_c, optional_for_c},
     connection::check_qos,
-    plugin::ia_for_c,
 };
 use crate::{
     abi::*,
@@ -144,7 +143,7 @@ pub fn parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_EP_PARAM {
         ia_handle: ia_for_c(ia),
         ep_state: ep.state as u32,
         comm: DAT_COMM {
-            domain: ia.address.family().into(),
+            domain: ia.address.family(),
             r#type: libc::SOCK_STREAM,
             protocol: libc::IPPROTO_TCP,
         },

@@ -1,18 +1,16 @@
 //! The `dat_evd_*` calls.
 
 use super::{
-    argument::{In, Out, Raw, count, for_c, optional_for_c},
+    argument::{In, Out, Raw, bad_handle, count, for_c, ia_for_c, optional_for_c},
     event::CEvent,
-    plugin::ia_for_c,
     shim::{Call, answer},
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{self, Found, Handle, Ia, IaGuard, Kind},
+    objects::{self, IaGuard, Kind},
     transport::Transport,
 };
-use std::hint::cold_path;
 
 pub fn evd_create<T: Transport>(
     ia: Raw,
@@ -113,69 +111,45 @@ pub fn evd_dequeue<T: Transport, C: Call>(evd: Raw, event: Out<DAT_EVENT>) -> DA
 /// Whatever is out of the ordinary leaves through a call, so the rest needs few registers.
 #[inline(always)]
 pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> DAT_RETURN {
-    let Ok(fields) = event.fields(2) else {
-        cold_path();
-        return answer::<C>(dequeue_patiently::<T>(evd, event));
-    };
-    let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd) else {
-        cold_path();
-        return answer::<C>(dequeue_patiently::<T>(evd, event));
-    };
-    let found = match &mut guard.ia {
-        Some(ia) => ia.poll_for_transfer(
-            handle.index(),
-            #[inline(always)]
-            |evd, completion| fields.set_completion(for_c(evd), completion),
-        ),
-        None => Found::NotTried,
-    };
-    match found {
-        Found::Dto => DAT_SUCCESS,
-        Found::Nothing(empty) => empty.status(),
-        Found::Several(evd) => answer::<C>(dequeue_polled(guard, evd, fields)),
-        Found::NotTried => answer::<C>(dequeue_queued(guard, handle, fields)),
+    let mut locked = None;
+    if let Ok(fields) = event.fields(2)
+        && let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd)
+    {
+        if let Some(ia) = &mut guard.ia
+            && let Some(status) = ia.dequeue(
+                handle.index(),
+                #[inline(always)]
+                |evd, completion| fields.set_completion(for_c(evd), completion),
+            )
+        {
+            return status;
+        }
+        locked = Some(guard);
     }
+    dequeue_slow::<T, C>(locked, evd, event)
 }
 
 #[inline(never)]
-fn dequeue_polled<T: Transport>(
-    mut guard: IaGuard<T>,
-    evd: Handle,
-    event: &mut impl CEvent,
-) -> Result<()> {
-    if let Some(ia) = &mut guard.ia {
-        ia.collect_polled(evd.index());
-    }
-    dequeue_queued(guard, evd, event)
-}
-
-#[inline(never)]
-fn dequeue_queued<T: Transport>(
-    mut guard: IaGuard<T>,
-    evd: Handle,
-    event: &mut impl CEvent,
-) -> Result<()> {
-    let Some(ia) = guard.ia.as_mut().filter(|_| evd.is(Kind::Evd, T::INDEX)) else {
-        return Err(Error::bad_handle(DAT_INVALID_HANDLE1));
+fn dequeue_slow<T: Transport, C: Call>(
+    locked: Option<IaGuard<T>>,
+    evd: Raw,
+    mut event: Out<impl CEvent>,
+) -> DAT_RETURN {
+    let dequeue = || {
+        let mut guard = match locked {
+            Some(guard) => guard,
+            None => evd.lock::<T>(Kind::Evd)?.1,
+        };
+        let event = event.fields(2)?;
+        // It may have been freed just before the lock was taken.
+        let (Some(ia), Some((_, evd))) = (&mut guard.ia, evd.cell::<T>(Kind::Evd)) else {
+            return Err(bad_handle(Kind::Evd));
+        };
+        let found = ia.dequeue_slow(evd.index())?;
+        event.set(ia, for_c(evd), found);
+        Ok(())
     };
-    match ia.take_transfer(evd.index()) {
-        Some(completion) => event.set_completion(for_c(evd), completion),
-        None => dequeue_any(ia, evd, event)?,
-    }
-    Ok(())
-}
-
-#[inline(never)]
-fn dequeue_patiently<T: Transport>(evd: Raw, mut event: Out<impl CEvent>) -> Result<()> {
-    let (_, guard, evd) = evd.lock::<T>(Kind::Evd)?;
-    dequeue_queued(guard, evd, event.fields(2)?)
-}
-
-#[inline(never)]
-fn dequeue_any<T: Transport>(ia: &mut Ia<T>, evd: Handle, event: &mut impl CEvent) -> Result<()> {
-    let found = ia.dequeue(evd.index())?;
-    event.set(ia, for_c(evd), found);
-    Ok(())
+    answer::<C>(dequeue())
 }
 
 pub fn evd_wait<T: Transport>(

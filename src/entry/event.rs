@@ -1,9 +1,6 @@
 //! Writing an event into either API's `DAT_EVENT`.
 
-use super::{
-    argument::{Unaligned, address_for_c, for_c},
-    plugin::ia_for_c,
-};
+use super::argument::{Unaligned, address_for_c, for_c, ia_for_c};
 use crate::{
     abi::*,
     objects::{DtoCompletion, Event, Ia, Operation},

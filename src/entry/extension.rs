@@ -1,8 +1,8 @@
-//! The IB extensions: immediate data, atomics, counters and open-query.
+//! The IB extensions: immediate data, atomics and counters.
 
 use super::{
     argument::{Argument, Cookie, In, Out, Raw},
-    ia, plugin,
+    ia,
     post::{post, start_of, write_target},
     shim::run_call,
     triplet::Segments,
@@ -32,15 +32,15 @@ unsafe extern "C" {
 }
 
 /// A `va_list`. Each operation reads the types that its macro in the header passes, in order.
-struct Arguments(*mut c_void);
+pub struct VaList(pub *mut c_void);
 
-impl Arguments {
+impl VaList {
     fn int(&mut self) -> c_int {
         // SAFETY: see the type.
         unsafe { daplrs_next_int(self.0) }
     }
 
-    fn word(&mut self) -> u64 {
+    pub fn word(&mut self) -> u64 {
         // SAFETY: see the type.
         unsafe { daplrs_next_u64(self.0) }
     }
@@ -50,7 +50,7 @@ impl Arguments {
         Cookie(unsafe { daplrs_next_cookie(self.0) })
     }
 
-    fn pointer<P>(&mut self) -> *mut P {
+    pub fn pointer<P>(&mut self) -> *mut P {
         // SAFETY: see the type.
         unsafe { daplrs_next_pointer(self.0) }.cast()
     }
@@ -61,39 +61,18 @@ impl Arguments {
     }
 }
 
-type Dispatch = fn(Raw, DAT_IB_OP, &mut Arguments) -> Result<()>;
+type Dispatch = fn(Raw, DAT_IB_OP, &mut VaList) -> Result<()>;
 
 /// What a table keeps in its `extension` field, for the C function knows no transport.
 pub fn dispatcher<T: Transport>() -> DAT_PVOID {
     dispatch::<T> as Dispatch as DAT_PVOID
 }
 
+/// Carries out any operation on a handle.
+///
 /// # Safety
-/// Only for `variadic.c`, called through one of our tables.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn daplrs_extension(
-    handle: DAT_HANDLE,
-    op: DAT_EXTENDED_OP,
-    arguments: *mut c_void,
-) -> DAT_RETURN {
-    let mut rest = Arguments(arguments);
-    if op as DAT_IB_OP == DAT_IB_OPEN_QUERY_OP {
-        let (opened, ia_mask, ia_attr) = (rest.pointer(), rest.word(), rest.pointer());
-        let (provider_mask, provider_attr) = (rest.word(), rest.pointer());
-        // SAFETY: for this operation a registry passes the adapter's name as the handle.
-        return unsafe {
-            plugin::open_by_name(handle.cast(), Api::Dat2, |adapter| {
-                ia::open_query(
-                    adapter,
-                    opened,
-                    ia_mask,
-                    ia_attr,
-                    provider_mask,
-                    provider_attr,
-                )
-            })
-        };
-    }
+/// The call came from C through one of our tables.
+pub unsafe fn operate(handle: DAT_HANDLE, op: DAT_EXTENDED_OP, mut rest: VaList) -> DAT_RETURN {
     run_call("dat_extension_op", Api::Dat2, || {
         ensure(handle.addr() >= 4096, || {
             Error::bad_handle(DAT_INVALID_HANDLE1)
@@ -109,7 +88,7 @@ unsafe extern "C" fn daplrs_extension(
     })
 }
 
-fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut Arguments) -> Result<()> {
+fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Result<()> {
     match op {
         DAT_IB_RDMA_WRITE_IMMED_OP => {
             let segments = Segments(rest.int(), rest.input::<DAT_LMR_TRIPLET>());

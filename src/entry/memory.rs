@@ -1,8 +1,7 @@
 //! The `dat_lmr_*` and `dat_rmr_*` calls.
 
 use super::{
-    argument::{Cookie, In, Out, Raw, RegionDescription, for_c},
-    plugin::ia_for_c,
+    argument::{Cookie, In, Out, Raw, RegionDescription, for_c, ia_for_c},
     post::Label,
     triplet::Segments,
 };
@@ -17,7 +16,7 @@ use std::ptr;
 fn access(privileges: DAT_MEM_PRIV_FLAGS, position: u32) -> Result<Access> {
     let known = DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
     ensure(privileges & !known == 0, || Error::bad_argument(position))?;
-    Ok(Access(privileges))
+    Ok(Access::from_bits_retain(privileges))
 }
 
 fn is_zero_based(va_type: DAT_VA_TYPE, position: u32) -> Result<bool> {
@@ -109,7 +108,7 @@ pub fn lmr_parameters<T: Transport>(ia: &mut Ia<T>, index: usize) -> DAT_LMR_PAR
         region_desc: DAT_REGION_DESCRIPTION { for_shared_memory },
         length: lmr.extent.length,
         pz_handle: for_c(ia.pzs[lmr.pz].handle),
-        mem_priv: lmr.extent.access.0,
+        mem_priv: lmr.extent.access.bits(),
         va_type: va_type_of(&lmr.extent),
         lmr_context: lmr.local_key,
         rmr_context: lmr.remote_key,
@@ -169,7 +168,7 @@ pub fn rmr_parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_RMR_PARAM {
                 .binding
                 .map_or(0, |binding| ia.lmrs[binding.lmr].local_key),
         },
-        mem_priv: extent.map_or(DAT_MEM_PRIV_NONE_FLAG, |extent| extent.access.0),
+        mem_priv: extent.map_or(DAT_MEM_PRIV_NONE_FLAG, |extent| extent.access.bits()),
         rmr_context: rmr.binding.map_or(0, |binding| binding.key),
         rmr_scope: if rmr.for_endpoint {
             DAT_RMR_SCOPE_EP

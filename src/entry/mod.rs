@@ -1,7 +1,8 @@
 //! The provider's function tables: C arguments in, `DAT_RETURN` out.
 //!
 //! Intel MPI calls through a handle's table and not through the registry, so every check is here.
-//! `argument` and `shim` hold the unsafe conversions; the entry points themselves are safe Rust.
+//! `shim` and `argument` convert a call's arguments, so most entry points are safe Rust. The rest
+//! of the `unsafe` is for C's unions and `va_list`s, for opening, and for process-wide handlers.
 
 mod argument;
 mod cno;
@@ -13,6 +14,7 @@ mod event;
 mod extension;
 mod ia;
 mod memory;
+mod open;
 mod plugin;
 mod post;
 mod process;
@@ -24,5 +26,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod triplet;
+mod variadic;
 
-pub use ia::{open, open_query};
+pub use open::{open, open_query};

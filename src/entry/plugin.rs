@@ -1,69 +1,57 @@
 //! `libdaplrs.so.2`: our provider as a registry loads it, Debian's included.
 
-use super::{argument::for_c, ia, shim::run_call, table};
+use super::{
+    argument::{CONVERT_HANDLE, text_of},
+    open::{adapters, table_of},
+    shim::run_call,
+};
 use crate::{
     abi::*,
     adapter::{Adapter, Api},
     error::{Error, Result},
-    objects::Ia,
-    transport::{Transport, soft::Soft},
+    transport::soft::Soft,
 };
+use libloading::os::unix::Library;
 use once_cell::sync::OnceCell;
-use std::{
-    ffi::{CStr, c_char, c_void},
-    mem::transmute,
-    ptr,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{ffi::c_char, mem::ManuallyDrop, ptr};
 
 type ChangeProviders =
     unsafe extern "C" fn(*const DAT_PROVIDER, *const DAT_PROVIDER_INFO) -> DAT_RETURN;
-type ConvertHandle = unsafe extern "C" fn(DAT_IA_HANDLE, *mut DAT_IA_HANDLE) -> DAT_RETURN;
 
 /// The registry that loaded us. We do not link to one, so that any will do.
 struct Registry {
     add: ChangeProviders,
     remove: ChangeProviders,
-    convert_handle: Option<ConvertHandle>,
 }
 
 static REGISTRY: OnceCell<Registry> = OnceCell::new();
-/// The lines that we were loaded for.
-static ADAPTERS: Mutex<Vec<Adapter>> = Mutex::new(Vec::new());
 
-fn adapters() -> MutexGuard<'static, Vec<Adapter>> {
-    ADAPTERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn registry_function(name: &CStr) -> *mut c_void {
-    // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no initialisers.
+/// # Safety
+/// `F` is the type of the function of that name.
+unsafe fn registry_function<F: Copy>(name: &str) -> Option<F> {
+    // SAFETY: the caller's promise. `RTLD_NOLOAD` runs no initialisers, and neither is ever closed.
     unsafe {
-        let global = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        if !global.is_null() {
-            return global;
-        }
-        // The program opened the registry with `RTLD_LOCAL`. We keep it loaded from now on.
-        let registry = libc::dlopen(c"libdat2.so.2".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
-        if registry.is_null() {
-            registry
-        } else {
-            libc::dlsym(registry, name.as_ptr())
-        }
+        let find = |library| {
+            ManuallyDrop::<Library>::new(library)
+                .get(name)
+                .ok()
+                .map(|it| *it)
+        };
+        // The program may have opened the registry with `RTLD_LOCAL`.
+        let local = || Library::open(Some("libdat2.so.2"), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        find(Library::from_raw(libc::RTLD_DEFAULT)).or_else(|| find(local().ok()?))
     }
 }
 
 fn registry() -> Result<&'static Registry> {
-    // SAFETY: each symbol is null or a function with the prototype that DAT gives it.
+    // SAFETY: DAT gives each function its prototype.
     let find = || unsafe {
-        let change =
-            |name| transmute::<*mut c_void, Option<ChangeProviders>>(registry_function(name));
-        Some(Registry {
-            add: change(c"dat_registry_add_provider")?,
-            remove: change(c"dat_registry_remove_provider")?,
-            convert_handle: transmute::<*mut c_void, Option<ConvertHandle>>(registry_function(
-                c"dats_get_ia_handle",
-            )),
-        })
+        let registry = Registry {
+            add: registry_function("dat_registry_add_provider")?,
+            remove: registry_function("dat_registry_remove_provider")?,
+        };
+        registry_function("dats_get_ia_handle").map(|convert| CONVERT_HANDLE.set(convert));
+        Some(registry)
     };
     REGISTRY.get_or_try_init(|| {
         find().ok_or_else(|| {
@@ -73,31 +61,9 @@ fn registry() -> Result<&'static Registry> {
     })
 }
 
-/// The handle by which the program knows this IA. Debian's registry gives it a small integer.
-pub fn ia_for_c<T: Transport>(ia: &Ia<T>) -> DAT_IA_HANDLE {
-    let ours = for_c(ia.handle);
-    let mut theirs = ours;
-    let convert = REGISTRY.get().and_then(|registry| registry.convert_handle);
-    // SAFETY: the registry only looks the handle up, and stores one through the pointer.
-    match convert.map(|convert| unsafe { convert(ours, &mut theirs) }) {
-        Some(DAT_SUCCESS) => theirs,
-        _ => ours,
-    }
-}
-
-/// # Safety
-/// `text` is null or a C string.
-unsafe fn text_of(text: *const c_char, position: u32) -> Result<String> {
-    crate::error::ensure(!text.is_null(), || Error::bad_argument(position))?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { CStr::from_ptr(text) }
-        .to_string_lossy()
-        .into_owned())
-}
-
 /// The registry uses only the functions that open. An open IA has its own transport's table.
 fn opening_table(name: &str) -> *const DAT_PROVIDER {
-    ptr::with_exposed_provenance(table::address::<Soft>(name, Api::Dat2))
+    ptr::with_exposed_provenance(table_of::<Soft>(name, Api::Dat2))
 }
 
 /// # Safety
@@ -154,50 +120,3 @@ pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
         Ok(())
     });
 }
-
-/// Calls `open` with the adapter of that name.
-///
-/// # Safety
-/// `name` is null or a C string.
-pub unsafe fn open_by_name(
-    name: *const c_char,
-    api: Api,
-    open: impl FnOnce(&Adapter) -> DAT_RETURN,
-) -> DAT_RETURN {
-    let mut found = None;
-    let status = run_call("dat_ia_open", api, || {
-        // SAFETY: the caller's promise.
-        let name = unsafe { text_of(name, 1)? };
-        found = adapters()
-            .iter()
-            .rfind(|adapter| adapter.name == name)
-            .cloned();
-        crate::error::ensure(found.is_some(), || {
-            Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
-        })
-    });
-    found.map_or(status, |adapter| open(&adapter))
-}
-
-macro_rules! open_function {
-    ($name:ident, $api:expr) => {
-        /// # Safety
-        /// As for `dat_ia_open`.
-        pub unsafe extern "C" fn $name(
-            name: DAT_NAME_PTR,
-            async_qlen: DAT_COUNT,
-            async_evd: *mut DAT_EVD_HANDLE,
-            ia: *mut DAT_IA_HANDLE,
-        ) -> DAT_RETURN {
-            // SAFETY: the caller's promise.
-            unsafe {
-                open_by_name(name, $api, |adapter| {
-                    ia::open(adapter, $api, async_qlen, async_evd, ia)
-                })
-            }
-        }
-    };
-}
-
-open_function!(open_dat1, Api::Dat1);
-open_function!(open_dat2, Api::Dat2);

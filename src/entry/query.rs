@@ -132,7 +132,7 @@ fn provider_attributes<T: Transport>(ia: &mut Ia<T>) -> DAT_PROVIDER_ATTR {
     let named = named
         .downcast_mut()
         .map_or(&mut [][..], |named: &mut NamedAttributes| &mut named.pairs);
-    let limits = &ia.description.limits;
+    let (limits, cm) = (&ia.description.limits, &ia.description.cm);
     let has_srq = limits.srqs != 0;
     DAT_PROVIDER_ATTR {
         provider_name: name(&ia.adapter.name),
@@ -151,10 +151,7 @@ fn provider_attributes<T: Transport>(ia: &mut Ia<T>) -> DAT_PROVIDER_ATTR {
             | DAT_COMPLETION_BARRIER_FENCE_FLAG
             | DAT_COMPLETION_EVD_THRESHOLD_FLAG,
         is_thread_safe: ia.adapter.thread_safe.into(),
-        max_private_data_size: limits
-            .connect_data
-            .min(limits.accept_data)
-            .min(limits.reject_data) as DAT_COUNT,
+        max_private_data_size: cm.connect_data.min(cm.accept_data).min(cm.reject_data) as DAT_COUNT,
         supports_multipath: DAT_FALSE,
         ep_creator: DAT_PSP_CREATES_EP_IFASKED,
         pz_support: DAT_PZ_UNIQUE,
@@ -197,8 +194,7 @@ impl NamedAttributes {
         let flag = |value: bool| if value { "TRUE" } else { "FALSE" };
         let (port, mtu) = (description.port.to_string(), description.mtu.to_string());
         let common = [
-            // What MPI libraries look for to learn that addresses are IP addresses.
-            ("DAT_IB_PROVIDER_NAME", "CMA"),
+            ("DAT_IB_PROVIDER_NAME", description.cm.provider_name),
             ("DAT_IB_DEVICE_NAME", &description.device_name),
             ("DAT_IB_CONNECTIVITY_MODE", "DIRECT"),
             ("DAT_IB_RDMA_READ", flag(limits.reads_out_per_endpoint != 0)),

@@ -1,9 +1,6 @@
 //! The calls on public, reserved and common service points.
 
-use super::{
-    argument::{Address, Out, Raw, address_for_c, for_c},
-    plugin::ia_for_c,
-};
+use super::argument::{Address, Out, Raw, address_for_c, for_c, ia_for_c};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -136,40 +133,18 @@ pub fn csp_create<T: Transport>(
 ) -> Result<()> {
     ia.with::<T, _>(Kind::Ia, |ia, _| {
         let evd = request_evd(ia, evd)?;
-        let (comm, asked, mut own) = (
-            comm.input().required(2)?,
-            address.read(3)?,
-            ia.description.address,
-        );
-        let is_stream = comm.domain == ia.address.family().into()
-            && comm.r#type == libc::SOCK_STREAM
-            && [0, libc::IPPROTO_TCP].contains(&comm.protocol);
-        ensure(is_stream, || {
-            Error::of(DAT_COMM_NOT_SUPPORTED)
-                .because("only TCP streams are served; pass SOCK_STREAM and the adapter's family")
-        })?;
-        ensure(
-            asked.ip() == own.ip() || asked.ip().is_unspecified(),
-            || {
-                Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED).because(
-                    format_args!(
-                        "{} is not the adapter's address; pass {}",
-                        asked.ip(),
-                        own.ip()
-                    ),
-                )
-            },
-        )?;
+        let (comm, asked) = (comm.input().required(2)?, address.read(3)?);
+        ia.addressing().check_common(comm, &asked)?;
         csp.create(5, || {
-            let port = Some(asked.port().into()).filter(|&port| port != 0);
+            let port = Some(ia.addressing().qualifier_in(&asked)).filter(|&port| port != 0);
             let (handle, port) =
                 ia.listen(port, evd, Service::Common)
                     .map_err(|error| match error.kind() {
                         DAT_CONN_QUAL_IN_USE => Error::of(DAT_PORT_IN_USE),
                         _ => error,
                     })?;
-            own.set_port(port as u16);
-            ia.service_points[handle.index()].lent = Some(Box::new((comm, own.into())));
+            let own = ia.addressing().local(port);
+            ia.service_points[handle.index()].lent = Some(Box::new((comm, own)));
             Ok(handle)
         })
     })

@@ -1,9 +1,6 @@
 //! The `dat_srq_*` calls, but for posting.
 
-use super::{
-    argument::{Out, Raw, count, for_c},
-    plugin::ia_for_c,
-};
+use super::argument::{Out, Raw, count, for_c, ia_for_c};
 use crate::{
     abi::*,
     error::Result,

@@ -1,8 +1,7 @@
 //! The function tables: one for each adapter name, transport and API.
 
 use super::{
-    cno, connection, dat1, ep, evd, extension, ia, memory, plugin, post, query, service,
-    shim::Pace, srq,
+    cno, connection, dat1, ep, evd, extension, ia, memory, post, query, service, shim::Pace, srq,
 };
 use crate::{abi::*, adapter::Api, sync::AppendList, transport::Transport};
 use std::{ffi::CString, ptr};
@@ -27,7 +26,7 @@ unsafe impl Send for Table {}
 unsafe impl Sync for Table {}
 
 /// The address of the `DAT_PROVIDER`. Debian's registry finds an IA's line by the name in it.
-pub fn address<T: Transport>(name: &str, api: Api) -> usize {
+pub fn address<T: Transport>(name: &str, api: Api, open: DAT_IA_OPEN_FUNC) -> usize {
     let name = CString::new(name).unwrap_or_default();
     let suits = |table: &Table| {
         let is_dat1 = matches!(table.functions, Functions::Dat1(_));
@@ -37,8 +36,8 @@ pub fn address<T: Transport>(name: &str, api: Api) -> usize {
         let name = name.clone();
         let traced = log::log_enabled!(target: "api", log::Level::Debug);
         let functions = match api {
-            Api::Dat1 => Functions::Dat1(Box::new(dat1_table::<T>(&name, traced))),
-            Api::Dat2 => Functions::Dat2(Box::new(dat2_table::<T>(&name, traced))),
+            Api::Dat1 => Functions::Dat1(Box::new(dat1_table::<T>(&name, traced, open))),
+            Api::Dat2 => Functions::Dat2(Box::new(dat2_table::<T>(&name, traced, open))),
         };
         Table {
             name,
@@ -182,7 +181,7 @@ macro_rules! table {
     }};
 }
 
-fn dat2_table<T: Transport>(name: &CString, traced: bool) -> DAT_PROVIDER {
+fn dat2_table<T: Transport>(name: &CString, traced: bool, open: DAT_IA_OPEN_FUNC) -> DAT_PROVIDER {
     table!(DAT_PROVIDER, Api::Dat2, traced, {
         ia_query_func: query::ia_query,
         ia_ha_related_func: ia::ia_ha_related,
@@ -214,12 +213,16 @@ fn dat2_table<T: Transport>(name: &CString, traced: bool) -> DAT_PROVIDER {
     }, {
         device_name: name.as_ptr(),
         extension: extension::dispatcher::<T>(),
-        ia_open_func: Some(plugin::open_dat2),
+        ia_open_func: open,
         handle_extendedop_func: Some(extension::daplrs_extended_op),
     })
 }
 
-fn dat1_table<T: Transport>(name: &CString, traced: bool) -> v1::DAT_PROVIDER {
+fn dat1_table<T: Transport>(
+    name: &CString,
+    traced: bool,
+    open: DAT_IA_OPEN_FUNC,
+) -> v1::DAT_PROVIDER {
     table!(v1::DAT_PROVIDER, Api::Dat1, traced, {
         ia_query_func: dat1::ia_query,
         cno_query_func: dat1::cno_query,
@@ -241,6 +244,6 @@ fn dat1_table<T: Transport>(name: &CString, traced: bool) -> v1::DAT_PROVIDER {
     }, {
         device_name: name.as_ptr(),
         extension: ptr::null_mut(),
-        ia_open_func: Some(plugin::open_dat1),
+        ia_open_func: open,
     })
 }

@@ -2,7 +2,7 @@
 
 use super::{
     argument::{Argument, Out, Raw},
-    evd, ia,
+    evd, ia, open,
     shim::run_call,
 };
 use crate::{
@@ -47,7 +47,7 @@ fn check_that_all_hear_of(cause_a_panic: fn(&mut Ia<Soft>)) {
     let adapter = Adapter::from_parameters("test", "127.0.0.1 0 tcp", true).unwrap();
     let (mut opened, mut async_evd, mut data_evd) = (null_mut(), null_mut(), null_mut());
     // SAFETY: both pointers are valid.
-    let status = unsafe { ia::open(&adapter, Api::Dat2, 8, &mut async_evd, &mut opened) };
+    let status = unsafe { open::open(&adapter, Api::Dat2, 8, &mut async_evd, &mut opened) };
     assert_eq!(status, DAT_SUCCESS);
     let opened = Shared(opened.expose_provenance()).raw();
     evd::evd_create::<Soft>(opened, 8, Raw::NULL, DAT_EVD_DTO_FLAG, out(&mut data_evd)).unwrap();
@@ -56,7 +56,7 @@ fn check_that_all_hear_of(cause_a_panic: fn(&mut Ia<Soft>)) {
         let waiter = thread::spawn(move || wait(evd));
         let has_waiter = || {
             evd.raw()
-                .with::<Soft, _>(Kind::Evd, |ia, evd| ia.dequeue(evd))
+                .with::<Soft, _>(Kind::Evd, |ia, evd| ia.dequeue_slow(evd))
         };
         while has_waiter().is_err_and(|error| error.kind() != DAT_INVALID_STATE) {
             thread::yield_now();

@@ -98,20 +98,7 @@ fn check_driver(device: &Device) -> Result<(), Fault> {
 
 #[cfg(feature = "verbs")]
 fn driven_devices() -> Result<Vec<String>, Fault> {
-    let mut count = 0;
-    // SAFETY: `count` is writable.
-    let list = unsafe { rdma_sys::ibv_get_device_list(&mut count) };
-    if list.is_null() {
-        let error = io::Error::last_os_error();
-        return Err(Fault::system("list the devices through libibverbs", &error));
-    }
-    // SAFETY: the list holds `count` devices, each with a terminated name, until it is freed.
-    unsafe {
-        let name =
-            |index| std::ffi::CStr::from_ptr(rdma_sys::ibv_get_device_name(*list.add(index)));
-        let names = (0..count as usize).map(|index| name(index).to_string_lossy().into_owned());
-        let names = names.collect();
-        rdma_sys::ibv_free_device_list(list);
-        Ok(names)
-    }
+    let devices = crate::sys::VerbsDevices::list()
+        .map_err(|error| Fault::system("list the devices through libibverbs", &error))?;
+    Ok(devices.iter().map(|(_, name)| name).collect())
 }

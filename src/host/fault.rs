@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
+use crate::error::Error;
+
 /// The kinds of fault, in the order in which an open meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -78,5 +80,11 @@ pub(super) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
         0 => "none".to_owned(),
         1..=SHOWN => items.join(", "),
         count => format!("{} and {} more", items[..SHOWN].join(", "), count - SHOWN),
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::unusable(fault)
     }
 }

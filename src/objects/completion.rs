@@ -1,15 +1,15 @@
-//! Turning completions into events: each post once, in order.
+//! Collecting what the transport reports, and completing each post once, in order.
 
 use super::{
-    DtoCompletion, Event, Ia, Operation,
-    counters::count_dto,
+    Event, Ia, Operation,
+    retire::Retired,
     state::{Input, State},
     work_queue::Wqe,
 };
 use crate::{
     abi::*,
     sys::NoCancel,
-    transport::{RecvOpcode, Transport, Wc, WqType},
+    transport::{RecvOpcode, Transport, TransportEvent, Wc, WqType},
 };
 
 impl<T: Transport> Ia<T> {
@@ -20,8 +20,26 @@ impl<T: Transport> Ia<T> {
         if !self.faulted.is_empty() {
             self.break_faulted();
         }
-        if let Some(notice) = self.transport.next_notice() {
-            self.take_notices(notice);
+        if let Some(event) = self.transport.next_event() {
+            self.take_events(event);
+        }
+    }
+
+    #[cold]
+    fn take_events(&mut self, first: TransportEvent) {
+        let _no_cancel = NoCancel::begin();
+        let mut next = Some(first);
+        while let Some(event) = next {
+            match event {
+                TransportEvent::Cm(event) => self.take_cm_event(event),
+                TransportEvent::Qp(conn, event) => {
+                    self.cm.take_qp_event(&mut self.transport, conn, event)
+                }
+                TransportEvent::Async(event) => self.take_async_event(event),
+            }
+            self.take_completions();
+            self.break_faulted();
+            next = self.transport.next_event();
         }
     }
 
@@ -33,58 +51,47 @@ impl<T: Transport> Ia<T> {
     }
 
     #[cold]
-    pub(super) fn break_faulted(&mut self) {
+    fn break_faulted(&mut self) {
         let _no_cancel = NoCancel::begin();
         while let Some(index) = self.faulted.pop() {
             self.drive(index, Input::Ended(DAT_CONNECTION_EVENT_BROKEN));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, wc: Wc) {
-        let index = wc.wr_id.context();
-        match wc.wr_id.wq_type() {
-            WqType::Send => self.complete_request(index, wc),
-            WqType::Recv => {
-                let Some(ep) = self.eps.get_mut(index) else {
-                    return;
-                };
-                if ep.receives.older_than(wc.wr_id).is_some()
-                    && let Some(wqe) = ep.receives.pop()
-                {
-                    self.report_receive(index, &wqe, wc);
-                }
-            }
-            WqType::Srq => self.complete_shared_receive(index, wc),
-            WqType::Internal => {}
+        let ep = self
+            .eps
+            .get_mut(wc.wr_id.context())
+            .filter(|_| wc.is_plain());
+        match ep.and_then(|ep| ep.retire(wc, |_| true)) {
+            Some(retired) => self.deliver_dto(retired),
+            None => self.complete_slow(wc),
         }
     }
 
-    #[inline(always)]
-    fn complete_request(&mut self, index: usize, wc: Wc) {
-        let Some(older) = self
-            .eps
-            .get(index)
-            .and_then(|ep| ep.requests.older_than(wc.wr_id))
-        else {
-            return;
-        };
-        if older != 0 {
-            self.retire_unsignalled(index, older);
-        }
-        if let Some(wqe) = self.eps[index].requests.pop() {
-            let status = match wc.status {
-                vague @ (DAT_DTO_ERR_FLUSHED | DAT_DTO_ERR_TRANSPORT | DAT_DTO_ERR_LOCAL_EP) => {
-                    self.diagnose(index, &wqe, vague)
+    /// Finds the post of a completion that `Ep::retire` does not take.
+    #[inline(never)]
+    fn complete_slow(&mut self, wc: Wc) {
+        let index = wc.wr_id.context();
+        match (wc.wr_id.wq_type(), self.eps.get_mut(index)) {
+            (WqType::Send, Some(ep)) if let Some(older) = ep.requests.older_than(wc.wr_id) => {
+                self.retire_unsignalled(index, older);
+                if let Some(wqe) = self.eps[index].requests.pop() {
+                    self.report_request(index, &wqe, self.diagnose(index, &wqe, wc.status));
                 }
-                status => status,
-            };
-            self.report_request(index, &wqe, status);
+            }
+            (WqType::Recv, Some(ep)) if ep.receives.older_than(wc.wr_id).is_some() => {
+                if let Some(wqe) = ep.receives.pop() {
+                    self.report_receive(index, &wqe, wc);
+                }
+            }
+            (WqType::Srq, _) => self.complete_shared_receive(index, wc),
+            _ => {}
         }
     }
 
     /// Some devices report a request with a bad segment as merely flushed, or failed.
-    #[cold]
     fn diagnose(
         &self,
         index: usize,
@@ -92,7 +99,12 @@ impl<T: Transport> Ia<T> {
         status: DAT_DTO_COMPLETION_STATUS,
     ) -> DAT_DTO_COMPLETION_STATUS {
         let ep = &self.eps[index];
-        let is_cause = ep.state != State::Disconnected
+        let is_vague = matches!(
+            status,
+            DAT_DTO_ERR_FLUSHED | DAT_DTO_ERR_TRANSPORT | DAT_DTO_ERR_LOCAL_EP
+        );
+        let is_cause = is_vague
+            && ep.state != State::Disconnected
             && !ep.faulted
             && wqe.operation != Operation::Bind
             && self
@@ -107,7 +119,6 @@ impl<T: Transport> Ia<T> {
 
     /// A completion implies that the suppressed requests before it succeeded. Any other would have
     /// had its own, so the device lost it as the connection ended.
-    #[inline(never)]
     fn retire_unsignalled(&mut self, index: usize, count: usize) {
         for _ in 0..count {
             if let Some(wqe) = self.eps[index].requests.pop() {
@@ -141,90 +152,36 @@ impl<T: Transport> Ia<T> {
         if wqe.operation == Operation::Bind {
             return self.report_bind(index, wqe, status);
         }
-        let failed = status != DAT_DTO_SUCCESS;
-        if failed {
+        if status != DAT_DTO_SUCCESS {
             self.note_failure(index, wqe, status);
         } else if wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
             return;
         }
-        let ep = &self.eps[index];
-        let completion = DtoCompletion {
-            ep: ep.handle,
-            cookie: wqe.cookie,
-            status,
-            length: if failed { 0 } else { wqe.length },
-            operation: wqe.operation,
-            extra: 0,
-        };
-        let notifying = failed || !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
-        self.deliver(ep.requests.evd, Event::Dto(completion), notifying);
+        self.deliver_dto(self.eps[index].retired_request(wqe, status));
+    }
+
+    pub(super) fn report_receive(&mut self, index: usize, wqe: &Wqe, wc: Wc) {
+        match (wc.status, wc.opcode) {
+            (DAT_DTO_SUCCESS, RecvOpcode::Invalidated(key)) => self.revoke_key(key),
+            (DAT_DTO_SUCCESS, _) => {}
+            (failure, _) => self.note_failure(index, wqe, failure),
+        }
+        let retired = self.eps[index].retired_receive(wqe, wc);
+        self.deliver_dto(retired);
     }
 
     #[inline(always)]
-    pub(super) fn report_receive(&mut self, index: usize, wqe: &Wqe, wc: Wc) {
-        let ep = &mut self.eps[index];
-        let is_plain = wc.status == DAT_DTO_SUCCESS
-            && wc.opcode == RecvOpcode::Send
-            && !ep.setup.waits_for_solicited();
-        if !is_plain {
-            return self.report_unusual_receive(index, *wqe, wc);
-        }
-        count_dto(&mut ep.counters, DCNT_EP_RECV, wc.length);
-        let completion = DtoCompletion {
-            ep: ep.handle,
-            cookie: wqe.cookie,
-            status: DAT_DTO_SUCCESS,
-            length: wc.length,
-            operation: Operation::Receive,
-            extra: 0,
-        };
-        let evd = ep.receives.evd;
-        self.deliver(
-            evd,
-            Event::Dto(completion),
-            !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG),
-        );
-    }
-
-    #[inline(never)]
-    fn report_unusual_receive(&mut self, index: usize, wqe: Wqe, wc: Wc) {
-        let mut completion = DtoCompletion {
-            ep: self.eps[index].handle,
-            cookie: wqe.cookie,
-            status: wc.status,
-            length: 0,
-            operation: Operation::Receive,
-            extra: 0,
-        };
-        let evd = self.eps[index].receives.evd;
-        if wc.status != DAT_DTO_SUCCESS {
-            self.note_failure(index, &wqe, wc.status);
-            return self.deliver(evd, Event::Dto(completion), true);
-        }
-        let counter;
-        (completion.operation, completion.extra, counter) = match wc.opcode {
-            RecvOpcode::Send => (Operation::Receive, 0, DCNT_EP_RECV),
-            RecvOpcode::SendWithImmediate(data) => {
-                (Operation::ReceiveWithImmediate, data, DCNT_EP_RECV_IMM)
-            }
-            RecvOpcode::WriteWithImmediate(data) => {
-                (Operation::ReceiveOfWrite, data, DCNT_EP_RECV_RDMA_IMM)
-            }
-            RecvOpcode::Invalidated(key) => {
-                self.revoke_key(key);
-                (Operation::ReceiveWithInvalidate, key, DCNT_EP_RECV)
-            }
-        };
-        completion.length = wc.length;
-        count_dto(&mut self.eps[index].counters, counter, wc.length);
-        let notifying = !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG)
-            && (wc.solicited || !self.evds[evd].wakes_only_when_solicited());
-        self.deliver(evd, Event::Dto(completion), notifying);
+    fn deliver_dto(&mut self, retired: Retired) {
+        let evd = &self.evds[retired.evd];
+        let notifying = retired.completion.status != DAT_DTO_SUCCESS
+            || !retired.is_unsignalled
+                && (!retired.is_unsolicited || !evd.wakes_only_when_solicited());
+        self.deliver(retired.evd, Event::Dto(retired.completion), notifying);
     }
 
     pub(super) fn flush_receive(&mut self, index: usize, wqe: &Wqe) {
-        let flushed = Wc::plain(self.eps[index].receives.next, DAT_DTO_ERR_FLUSHED);
-        self.report_unusual_receive(index, *wqe, flushed);
+        let flushed = Wc::new(self.eps[index].receives.next, DAT_DTO_ERR_FLUSHED);
+        self.report_receive(index, wqe, flushed);
     }
 
     /// Completes all that a stopped endpoint still has posted.

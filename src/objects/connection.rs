@@ -4,24 +4,18 @@ use super::{
     Event, Ia,
     ep::Peer,
     ia::ensure_memory,
-    service_point::port_of,
     state::{Action, Input, State},
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    sys::NoCancel,
-    transport::{Ending, Notice, ReadDepths, Transport},
+    transport::{Addressing, CmEvent, ConnId, ConnectParam, Ending, IaAddress, Transport},
 };
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-/// Where to connect, and how.
+/// The arguments of `dat_ep_connect`.
 pub struct ConnectArgs<'a> {
-    /// Its port is ignored.
-    pub address: SocketAddr,
+    pub address: IaAddress,
     pub qualifier: u64,
     pub timeout: DAT_TIMEOUT,
     pub private_data: &'a [u8],
@@ -37,33 +31,25 @@ pub(super) fn check_private_data(data: &[u8], limit: usize) -> Result<()> {
 }
 
 impl<T: Transport> Ia<T> {
+    pub fn addressing(&self) -> &dyn Addressing {
+        self.cm.addressing()
+    }
+
     pub fn connect(&mut self, index: usize, args: ConnectArgs<'_>) -> Result<()> {
-        check_private_data(args.private_data, self.description.limits.connect_data)?;
-        let (mut peer, local) = (args.address, self.description.address);
-        ensure(peer.is_ipv4() == local.is_ipv4(), || {
-            Error::new(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED).because(format_args!(
-                "{} and the adapter's {} are of different families; open an adapter on a matching address",
-                peer.ip(),
-                local.ip()
-            ))
-        })?;
-        if let (SocketAddr::V6(peer), SocketAddr::V6(local)) = (&mut peer, local) {
-            // A scope that came from the peer numbers the peer's interfaces.
-            peer.set_scope_id(local.scope_id());
-        }
+        check_private_data(args.private_data, self.description.cm.connect_data)?;
+        let peer = self.addressing().remote(&args.address, args.qualifier)?;
         self.ensure_can_connect(index, Input::Connect)?;
         ensure_memory(0)?;
-        peer.set_port(port_of(args.qualifier));
         let ep = &mut self.eps[index];
-        let reads = ReadDepths {
-            incoming: ep.setup.attributes.reads_in,
-            outgoing: ep.setup.attributes.reads_out,
+        let param = ConnectParam {
+            address: &peer,
+            qualifier: args.qualifier,
+            private_data: args.private_data,
+            reads_in: ep.setup.attributes.reads_in,
+            reads_out: ep.setup.attributes.reads_out,
         };
-        let qp = ep
-            .qp
-            .as_mut()
-            .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        self.transport.connect(qp, peer, args.private_data, reads)?;
+        let qp = (ep.qp.as_ref()).ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
+        let conn = self.cm.connect(&mut self.transport, qp, param)?;
         ep.counters[DCNT_EP_CONNECT as usize] += 1;
         if args.timeout != DAT_TIMEOUT_INFINITE {
             let deadline = Instant::now() + Duration::from_micros(args.timeout.into());
@@ -71,7 +57,7 @@ impl<T: Transport> Ia<T> {
             self.connect_deadlines.insert((deadline, index));
             self.reactor.alarm_by(deadline);
         }
-        self.set_peer(index, peer, args.qualifier, 0);
+        self.set_conn(index, conn, (peer, args.qualifier), 0);
         self.count(DCNT_IA_CM_REQ_TX);
         self.drive(index, Input::Connect);
         self.collect();
@@ -79,10 +65,10 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Where a connected endpoint's peer listens.
-    pub fn peer_of(&self, index: usize) -> Result<(SocketAddr, u64)> {
+    pub fn peer_of(&self, index: usize) -> Result<(IaAddress, u64)> {
         let ep = &self.eps[index];
         let peer = ep.peer.as_ref().filter(|_| ep.state == State::Connected);
-        peer.and_then(|peer| Some((peer.address.as_socket()?, peer.qualifier)))
+        peer.map(|peer| (*peer.address, peer.qualifier))
             .ok_or_else(|| ep.refusal())
     }
 
@@ -97,20 +83,22 @@ impl<T: Transport> Ia<T> {
         })
     }
 
-    pub(super) fn set_peer(
+    /// Gives the endpoint its connection, with the peer's address and qualifier, and its own.
+    pub(super) fn set_conn(
         &mut self,
         index: usize,
-        address: SocketAddr,
-        qualifier: u64,
-        local: u64,
+        conn: ConnId,
+        (address, qualifier): (IaAddress, u64),
+        local_qualifier: u64,
     ) {
+        self.ep_by_conn.insert(conn, index);
         let ep = &mut self.eps[index];
-        ep.local_qualifier = local;
+        (ep.conn, ep.local_qualifier) = (Some(conn), local_qualifier);
         match &mut ep.peer {
             // In place, for the consumer may hold a pointer to it.
-            Some(peer) => (*peer.address, peer.qualifier) = (address.into(), qualifier),
+            Some(peer) => (*peer.address, peer.qualifier) = (address, qualifier),
             none => {
-                let address = Box::new(address.into());
+                let address = Box::new(address);
                 *none = Some(Peer { address, qualifier });
             }
         }
@@ -142,9 +130,11 @@ impl<T: Transport> Ia<T> {
         ep.update_credits();
         log::debug!(target: "cm", "endpoint {:p}: {before:?} on {input:x?} becomes {state:?}", ep.handle);
         let last_wr = ep.requests.newest();
-        match (action, &mut ep.qp) {
+        match (action, ep.conn.zip(ep.qp.as_ref())) {
             (Action::Nothing, _) | (_, None) => {}
-            (Action::Finish, Some(qp)) => self.transport.finish(qp, last_wr),
+            (Action::Finish, Some((conn, qp))) => {
+                self.cm.disconnect(&mut self.transport, conn, qp, last_wr)
+            }
             (Action::ReportEstablished, _) => {
                 let active = before == State::Connecting;
                 self.count(if active {
@@ -154,9 +144,8 @@ impl<T: Transport> Ia<T> {
                 });
                 self.report_connection(index, DAT_CONNECTION_EVENT_ESTABLISHED);
             }
-            (Action::End(event), Some(qp)) => {
-                self.transport.stop(qp, last_wr);
-                self.take_completions();
+            (Action::End(event), _) => {
+                self.stop_qp(index, last_wr);
                 self.flush(index);
                 // The failure that made the peer close may have come to light only just now.
                 let faulted = self.eps[index].faulted
@@ -226,83 +215,42 @@ impl<T: Transport> Ia<T> {
     }
 
     pub(super) fn describe_peer(&self, index: usize) -> String {
-        let peer = self.eps[index]
-            .peer
-            .as_ref()
-            .and_then(|peer| peer.address.as_socket());
-        let local = self.description.address.ip();
+        let host = |address| self.addressing().host_of(address);
+        let peer = self.eps[index].peer.as_ref();
         format!(
-            "peer {} through {} ({local})",
-            peer.map_or("none".to_owned(), |peer| peer.ip().to_string()),
-            self.interface,
+            "peer {} through {} ({})",
+            peer.map_or("none".to_owned(), |peer| host(&peer.address)),
+            self.description.cm.interface,
+            host(&self.address),
         )
     }
 
-    #[cold]
-    pub(super) fn take_notices(&mut self, first: Notice<T::Incoming>) {
-        let _no_cancel = NoCancel::begin();
-        let mut next = Some(first);
-        while let Some(notice) = next {
-            self.take_notice(notice);
-            self.take_completions();
-            self.break_faulted();
-            next = self.transport.next_notice();
-        }
-    }
-
-    fn take_notice(&mut self, notice: Notice<T::Incoming>) {
-        match notice {
-            Notice::ConnRequest {
-                listener,
-                incoming,
-                peer,
+    /// The event of a connection that no endpoint has any more is dropped.
+    pub(super) fn take_cm_event(&mut self, event: CmEvent) {
+        match event {
+            CmEvent::Request(point, request) => self.take_conn_request(point, request),
+            CmEvent::Established {
+                conn,
+                qualifier,
                 private_data,
             } => {
-                self.take_conn_request(listener, incoming, peer, private_data);
-            }
-            Notice::Established {
-                endpoint,
-                local_port,
-                private_data,
-            } => {
-                self.establish(endpoint, local_port, private_data);
-            }
-            Notice::Ended { endpoint, ending } => self.end(endpoint, ending),
-            Notice::QpFailed { endpoint, cause } => {
-                let Some(ep) = self.eps.get(endpoint) else {
-                    return;
-                };
-                // An endpoint on an SRQ gets this event as it ends.
-                if ep.setup.srq.is_none() {
-                    self.post_async(DAT_ASYNC_ERROR_EP_BROKEN, ep.handle, DAT_EP_OTHER_ERROR);
+                if let Some(&ep) = self.ep_by_conn.get(&conn) {
+                    self.establish(ep, qualifier, private_data);
                 }
-                self.count(DCNT_IA_ASYNC_QP_ERROR);
-                self.end(endpoint, Ending::Broken(cause.into()));
             }
-            Notice::LowWatermark { srq } => self.report_low_watermark(srq),
-            Notice::SrqFailed { srq, cause } => self.fail_srq(srq, &cause),
-            Notice::CqFailed {
-                evd,
-                overflow,
-                cause,
-            } => {
-                self.fail_evd(evd, overflow, &cause);
-            }
-            Notice::PortFailed { cause } => self.fail_adapter(DAT_IA_OTHER_ERROR, &cause),
-            Notice::DeviceFailed { cause } => {
-                self.fail_adapter(DAT_IA_CATASTROPHIC_ERROR, &cause);
-                self.faulted.extend(self.eps.iter().map(|(index, _)| index));
+            CmEvent::Ended(conn, ending) => {
+                if let Some(&ep) = self.ep_by_conn.get(&conn) {
+                    self.end(ep, ending);
+                }
             }
         }
     }
 
-    fn establish(&mut self, index: usize, local_port: u16, private_data: Vec<u8>) {
-        let Some(ep) = self.eps.get_mut(index) else {
-            return;
-        };
+    fn establish(&mut self, index: usize, qualifier: u64, private_data: Vec<u8>) {
+        let ep = &mut self.eps[index];
         if ep.ensure_takes(Input::Established).is_ok() {
             if ep.state == State::Connecting {
-                ep.local_qualifier = local_port.into();
+                ep.local_qualifier = qualifier;
             }
             self.replace_private_data(index, private_data);
             self.drive(index, Input::Established);
@@ -310,7 +258,7 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    fn end(&mut self, index: usize, ending: Ending) {
+    pub(super) fn end(&mut self, index: usize, ending: Ending) {
         let any_end = Input::Ended(DAT_CONNECTION_EVENT_BROKEN);
         let Some(ep) = self
             .eps
@@ -344,35 +292,5 @@ impl<T: Transport> Ia<T> {
             }
         };
         self.drive(index, Input::Ended(event));
-    }
-
-    fn fail_evd(&mut self, index: usize, overflow: bool, cause: &str) {
-        let Some(evd) = self.evds.get_mut(index).filter(|evd| !evd.failed) else {
-            return;
-        };
-        (evd.failed, evd.shortcut) = (true, None);
-        let handle = evd.handle;
-        log::error!("completion queue: {cause}");
-        self.count(DCNT_IA_ASYNC_CQ_ERROR);
-        match overflow {
-            true => self.post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle, DAT_EVD_OVERFLOW_ERROR),
-            false => self.post_async(
-                DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR,
-                handle,
-                DAT_EVD_OTHER_ERROR,
-            ),
-        }
-        // Their completions can never arrive, so they are flushed, which also wakes a CNO.
-        let users = self
-            .eps
-            .iter()
-            .filter(|(_, ep)| [ep.setup.receive_evd, ep.setup.request_evd].contains(&Some(index)));
-        self.faulted.extend(users.map(|(index, _)| index));
-        self.wake(handle);
-    }
-
-    pub(super) fn fail_adapter(&mut self, reason: DAT_IA_ASYNC_ERROR_REASON, cause: &str) {
-        log::error!("adapter {}: {cause}", self.adapter.name);
-        self.post_async(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.handle, reason);
     }
 }

@@ -9,40 +9,32 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::Transport,
+    transport::{ConnRequest, Transport},
 };
-use socket2::SockAddr;
-use std::net::SocketAddr;
 
-pub struct Cr<T: Transport> {
+/// A connection request that awaits the consumer's answer.
+pub struct Cr {
     pub handle: Handle,
-    pub peer: SocketAddr,
-    pub peer_for_c: Box<SockAddr>,
-    pub private_data: Vec<u8>,
+    pub request: Box<ConnRequest>,
     /// The endpoint that was reserved or made for it.
     pub ep: Option<usize>,
+    /// That of its service point.
     qualifier: u64,
-    incoming: T::Incoming,
 }
 
 impl<T: Transport> Ia<T> {
-    pub(super) fn take_conn_request(
-        &mut self,
-        point: usize,
-        incoming: T::Incoming,
-        peer: SocketAddr,
-        private_data: Vec<u8>,
-    ) {
+    pub(super) fn take_conn_request(&mut self, point: usize, request: Box<ConnRequest>) {
         self.count(DCNT_IA_CM_REQ_RX);
         match self.admit(point) {
-            Ok(ep) => self.offer(point, ep, incoming, peer, private_data),
+            Ok(ep) => self.offer(point, ep, request),
             Err(error) => {
+                let peer = self.addressing().host_of(&request.address);
                 log::info!(target: "cm", "request from {peer}: refused");
                 if let Some(cause) = error.cause() {
                     log::error!("listen: connection requests are being refused: {cause}");
                 }
                 self.count(DCNT_IA_CM_ERR_REQ_FULLQ);
-                self.transport.reject(incoming, None);
+                self.cm.reject(&mut self.transport, request.conn, None);
             }
         }
     }
@@ -85,14 +77,7 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    fn offer(
-        &mut self,
-        index: usize,
-        ep: Option<usize>,
-        incoming: T::Incoming,
-        peer: SocketAddr,
-        private_data: Vec<u8>,
-    ) {
+    fn offer(&mut self, index: usize, ep: Option<usize>, request: Box<ConnRequest>) {
         let point = &self.service_points[index];
         let (evd, qualifier) = (point.evd.index(), point.qualifier);
         let service_point = point.handle;
@@ -103,12 +88,9 @@ impl<T: Transport> Ia<T> {
         let cr = self.handles.issue(Kind::Cr, self.crs.vacant_key());
         self.crs.insert(Cr {
             handle: cr,
-            peer,
-            peer_for_c: Box::new(peer.into()),
-            private_data,
+            request,
             ep,
             qualifier,
-            incoming,
         });
         self.count(DCNT_IA_SP_CR);
         self.deliver(
@@ -123,7 +105,7 @@ impl<T: Transport> Ia<T> {
     }
 
     pub fn accept(&mut self, index: usize, ep: Option<usize>, private_data: &[u8]) -> Result<()> {
-        check_private_data(private_data, self.description.limits.accept_data)?;
+        check_private_data(private_data, self.description.cm.accept_data)?;
         let (ep, input) = match (self.crs[index].ep, ep) {
             (None, Some(ep)) => (ep, Input::Accept),
             (Some(own), _) if ep.is_none_or(|ep| ep == own) => (own, Input::AcceptOwn),
@@ -132,10 +114,11 @@ impl<T: Transport> Ia<T> {
         self.ensure_can_connect(ep, input)?;
         let cr = self.crs.remove(index);
         self.handles.retire(cr.handle);
-        self.set_peer(ep, cr.peer, cr.peer.port().into(), cr.qualifier);
+        let (conn, peer) = (cr.request.conn, (cr.request.address, cr.request.qualifier));
+        self.set_conn(ep, conn, peer, cr.qualifier);
         self.drive(ep, input);
-        if let Some(qp) = &mut self.eps[ep].qp {
-            self.transport.accept(qp, cr.incoming, private_data);
+        if let Some(qp) = &self.eps[ep].qp {
+            self.cm.accept(&mut self.transport, conn, qp, private_data);
         }
         self.count(DCNT_IA_SP_CR_ACCEPTED);
         self.count(DCNT_IA_CM_REP_TX);
@@ -144,9 +127,10 @@ impl<T: Transport> Ia<T> {
     }
 
     pub fn reject(&mut self, index: usize, private_data: &[u8]) -> Result<()> {
-        check_private_data(private_data, self.description.limits.reject_data)?;
+        check_private_data(private_data, self.description.cm.reject_data)?;
         let cr = self.withdraw(index);
-        self.transport.reject(cr.incoming, Some(private_data));
+        self.cm
+            .reject(&mut self.transport, cr.request.conn, Some(private_data));
         self.count(DCNT_IA_SP_CR_REJECTED);
         self.count(DCNT_IA_CM_USER_REJ_TX);
         self.collect();
@@ -155,7 +139,7 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn refuse_cr(&mut self, index: usize) {
         let cr = self.withdraw(index);
-        self.transport.reject(cr.incoming, None);
+        self.cm.reject(&mut self.transport, cr.request.conn, None);
     }
 
     /// Moves the request to the service point that listens on `qualifier`.
@@ -166,13 +150,13 @@ impl<T: Transport> Ia<T> {
         let (point, _) = found.ok_or(Error::bad_argument(2))?;
         let ep = self.admit(point)?;
         let cr = self.withdraw(index);
-        self.offer(point, ep, cr.incoming, cr.peer, cr.private_data);
+        self.offer(point, ep, cr.request);
         self.collect();
         Ok(())
     }
 
     /// Takes the request from the consumer, and lets go of its endpoint.
-    fn withdraw(&mut self, index: usize) -> Cr<T> {
+    fn withdraw(&mut self, index: usize) -> Cr {
         let cr = self.crs.remove(index);
         self.handles.retire(cr.handle);
         match cr.ep {

@@ -1,118 +1,101 @@
-//! Dequeuing a transfer's completion without the detour through the EVD's queue.
+//! Taking an event from an EVD, and polling for one.
 
-use super::{DtoCompletion, Event, Handle, Ia, Operation, counters::count_dto, ep::Ep};
+use super::{DtoCompletion, Event, Handle, Ia, evd::Evd};
 use crate::{
     abi::*,
-    error::Error,
-    transport::{Polled, Transport, Wc, WqType},
+    error::{Error, Result, ensure},
+    transport::{Polled, Transport, Wc},
 };
 
-/// What the shortcut found.
-pub enum Found {
-    Dto,
-    /// With the status that says so.
-    Nothing(Error),
-    /// Completions that are now to be collected for this EVD.
-    Several(Handle),
-    /// It has not polled.
-    NotTried,
-}
-
 impl<T: Transport> Ia<T> {
-    /// Polls an empty EVD, and hands a lone completion straight to `report`.
+    /// Polls an empty EVD, and hands a lone completion straight to `report`. Returns the call's
+    /// status, or `None` if `dequeue_slow` must follow.
     #[inline(always)]
-    pub fn poll_for_transfer(
+    pub fn dequeue(
         &mut self,
         index: usize,
         report: impl FnOnce(Handle, DtoCompletion),
-    ) -> Found {
-        let Some(evd) = self.evds.get_mut(index).filter(|evd| evd.events.is_empty()) else {
-            return Found::NotTried;
-        };
-        let Some(cq) = &evd.shortcut else {
-            return Found::NotTried;
-        };
-        let polled = self.transport.poll_cq(cq);
-        if polled == Polled::Nothing {
-            evd.shortcuts.empty += 1;
-            return Found::Nothing(match T::COMMON_POLL {
-                Some(_) => evd.nothing_found(DAT_QUEUE_EMPTY),
-                None => Error::unclassed(DAT_QUEUE_EMPTY),
-            });
+    ) -> Option<DAT_RETURN> {
+        let evd = self
+            .evds
+            .get_mut(index)
+            .filter(|evd| evd.events.is_empty())?;
+        let is_ours = |other| T::COMMON_POLL.is_none() || other == index;
+        let polled = self.transport.poll_cq(
+            evd.shortcut.as_ref()?,
+            #[inline(always)]
+            |wc: Wc| {
+                let retired = self.eps.get_mut(wc.wr_id.context())?.retire(wc, is_ours)?;
+                report(evd.handle, retired.completion);
+                Some(())
+            },
+        );
+        match polled {
+            Polled::Nothing => {
+                evd.shortcuts.empty += 1;
+                Some(match T::COMMON_POLL {
+                    Some(_) => evd.nothing_found(DAT_QUEUE_EMPTY).status(),
+                    None => DAT_QUEUE_EMPTY,
+                })
+            }
+            Polled::Taken(()) => {
+                evd.shortcuts.found += 1;
+                Some(DAT_SUCCESS)
+            }
+            Polled::Queued => {
+                let handle = evd.handle;
+                self.collect_polled(handle);
+                None
+            }
         }
-        if polled == Polled::One
-            && let Some(wc) = self.transport.sole_completion()
-            && let Some(ep) = self.eps.get_mut(wc.wr_id.context())
-            && let Some(completion) = ep.finish_transfer(index, wc)
-        {
-            self.transport.skip_sole_completion();
-            evd.shortcuts.found += 1;
-            report(evd.handle, completion);
-            return Found::Dto;
-        }
-        Found::Several(evd.handle)
     }
 
-    /// Takes the EVD's first event if that is a transfer's.
+    /// For an EVD that holds events, has a waiter or has failed.
     #[inline(always)]
-    pub fn take_transfer(&mut self, index: usize) -> Option<DtoCompletion> {
-        let evd = self.evds.get_mut(index)?;
-        let (Some(_), Some(&Event::Dto(completion))) = (evd.shortcut, evd.events.front()) else {
-            return None;
-        };
+    pub fn dequeue_slow(&mut self, index: usize) -> Result<Event> {
+        let evd = &mut self.evds[index];
+        ensure(!evd.has_waiter(), || {
+            Error::bad_state(DAT_INVALID_STATE_EVD_WAITER)
+        })?;
         evd.count(DCNT_EVD_DEQUEUE);
-        evd.count(DCNT_EVD_DEQUEUE_FOUND);
-        evd.events.drop_front();
-        Some(completion)
+        if evd.events.is_empty() {
+            self.poll(index);
+        }
+        let evd = &mut self.evds[index];
+        if let Some(event) = evd.events.pop() {
+            evd.count(DCNT_EVD_DEQUEUE_FOUND);
+            return Ok(event);
+        }
+        ensure(!evd.failed, Evd::<T>::failure)?;
+        evd.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
+        Err(evd.nothing_found(DAT_QUEUE_EMPTY))
     }
 
-    /// What must follow `Found::Several`.
-    pub fn collect_polled(&mut self, index: usize) {
-        self.evds[index].count(DCNT_EVD_DEQUEUE_POLL);
-        self.evds[index].count(DCNT_EVD_DEQUEUE_POLL_FOUND);
+    /// Brings in what the transport has for this EVD.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, index: usize) {
+        let evd = &mut self.evds[index];
+        let handle = evd.handle;
+        match evd
+            .polled()
+            .map(|cq| self.transport.poll_cq(&cq, |_| None::<()>))
+        {
+            Some(Polled::Nothing) => evd.count(DCNT_EVD_DEQUEUE_POLL),
+            Some(_) => self.collect_polled(handle),
+            None => {}
+        }
+    }
+
+    #[inline(never)]
+    fn collect_polled(&mut self, evd: Handle) {
+        let evd = &mut self.evds[evd.index()];
+        evd.count(DCNT_EVD_DEQUEUE_POLL);
+        evd.count(DCNT_EVD_DEQUEUE_POLL_FOUND);
         self.collect();
     }
 }
 
-impl<T: Transport> Ep<T> {
-    /// Ends the post of `success`, if that gives exactly one ordinary event on `evd`.
-    #[inline(always)]
-    fn finish_transfer(&mut self, evd: usize, success: Wc) -> Option<DtoCompletion> {
-        let is_ours = |other| T::COMMON_POLL.is_none() || other == evd;
-        // A tag holds its lane, so one of any other lane matches neither ledger.
-        let (cookie, length, operation) = if success.wr_id.wq_type() == WqType::Send {
-            let wqe = self.requests.oldest_as(success.wr_id)?;
-            let is_ordinary = matches!(
-                wqe.operation,
-                Operation::Send | Operation::Write | Operation::Read
-            );
-            let is_reported = !wqe.has(DAT_COMPLETION_SUPPRESS_FLAG);
-            if !(is_ours(self.requests.evd) && is_ordinary && is_reported)
-                || self.requests.has_failed
-            {
-                return None;
-            }
-            let reported = (wqe.cookie, wqe.length, wqe.operation);
-            self.requests.drop_oldest();
-            reported
-        } else {
-            let cookie = self.receives.oldest_as(success.wr_id)?.cookie;
-            is_ours(self.receives.evd).then(|| self.receives.drop_oldest())?;
-            count_dto(&mut self.counters, DCNT_EP_RECV, success.length);
-            (cookie, success.length, Operation::Receive)
-        };
-        Some(DtoCompletion {
-            ep: self.handle,
-            cookie,
-            status: DAT_DTO_SUCCESS,
-            length,
-            operation,
-            extra: 0,
-        })
-    }
-}
-
-/// Polls that took the shortcut. Each stands for several of DAT's counters.
+/// The polls of `Ia::dequeue`. Each stands for several of DAT's counters.
 #[derive(Default)]
 pub(super) struct Shortcuts {
     empty: u64,

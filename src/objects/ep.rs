@@ -9,9 +9,8 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{QpInitAttr, Sge, Transport, WqType},
+    transport::{ConnId, IaAddress, LastWr, QpInitAttr, Sge, Transport, WqType},
 };
-use socket2::SockAddr;
 use std::{collections::VecDeque, time::Instant};
 
 /// What an endpoint is made from. Only one that the provider made has no PZ.
@@ -32,7 +31,7 @@ impl Setup {
 }
 
 pub struct Peer {
-    pub address: Box<SockAddr>,
+    pub address: Box<IaAddress>,
     pub qualifier: u64,
 }
 
@@ -43,6 +42,8 @@ pub struct Ep<T: Transport> {
     pub peer: Option<Peer>,
     pub local_qualifier: u64,
     pub(super) qp: Option<T::Qp>,
+    /// From its connect or accept until its queue pair is flushed.
+    pub(super) conn: Option<ConnId>,
     pub(super) requests: WorkQueue,
     pub(super) receives: WorkQueue,
     /// Until it connects, the place and segments of each receive that has several.
@@ -123,6 +124,7 @@ impl<T: Transport> Ia<T> {
             peer: None,
             local_qualifier: 0,
             qp,
+            conn: None,
             requests,
             receives,
             scattered: Vec::new(),
@@ -164,7 +166,19 @@ impl<T: Transport> Ia<T> {
         Ok(Some(qp))
     }
 
-    /// Stops and destroys the endpoint's queues. Its own posts vanish without events.
+    /// Ends the endpoint's connection, if it has one, and takes in its last completions.
+    pub(super) fn stop_qp(&mut self, index: usize, last_wr: Option<LastWr>) {
+        let ep = &mut self.eps[index];
+        let Some(qp) = &mut ep.qp else { return };
+        if let Some(conn) = ep.conn.take() {
+            self.ep_by_conn.remove(&conn);
+            self.cm.abort(&mut self.transport, conn, qp);
+        }
+        self.transport.flush(qp, last_wr);
+        self.take_completions();
+    }
+
+    /// Stops and destroys the endpoint's queue pair. Its own posts vanish without events.
     fn discard_qp(&mut self, index: usize) {
         let ep = &mut self.eps[index];
         let (requests, receives) = (&mut ep.requests, &mut ep.receives);
@@ -175,13 +189,12 @@ impl<T: Transport> Ia<T> {
         let last_wr = requests.newest();
         requests.clear();
         receives.clear();
-        let Some(mut qp) = ep.qp.take() else {
+        if ep.state != State::Disconnected {
+            self.stop_qp(index, last_wr);
+        }
+        let Some(qp) = self.eps[index].qp.take() else {
             return;
         };
-        if ep.state != State::Disconnected {
-            self.transport.stop(&mut qp, last_wr);
-            self.take_completions();
-        }
         if self.eps[index].setup.srq.is_some() {
             self.ep_by_qp_num.remove(&self.transport.qp_num(&qp));
         }
@@ -212,7 +225,7 @@ impl<T: Transport> Ia<T> {
         let (requests, mut receives) = Ep::<T>::work_queues(index, serial, setup);
         let reposted = self.repost(index, setup.pz, &mut qp, &mut receives);
         if let Some(mut qp) = qp.take_if(|_| reposted.is_err()) {
-            self.transport.stop(&mut qp, None);
+            self.transport.flush(&mut qp, None);
             self.transport.destroy_qp(qp);
             // Its flushes must not be taken for those of the receives that stay.
             self.take_completions();

@@ -1,4 +1,4 @@
-//! Event dispatchers: making them, filling them and taking from them.
+//! Event dispatchers: making them and filling them.
 
 use super::{
     Event, Handle, Ia, IaCell, Kind,
@@ -10,7 +10,7 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     fifo::Fifo,
-    transport::{Notify, Polled, Transport},
+    transport::{Notify, Transport},
 };
 
 /// Events are kept past an EVD's length, up to this many.
@@ -53,7 +53,7 @@ impl<T: Transport> Evd<T> {
     }
 
     #[inline(always)]
-    fn polled(&self) -> Option<T::Cq> {
+    pub(super) fn polled(&self) -> Option<T::Cq> {
         self.cq.or(T::COMMON_POLL)
     }
 
@@ -322,38 +322,5 @@ impl<T: Transport> Ia<T> {
             log::error!("EVD: {count} events wait in it and more are lost; dequeue them");
             self.post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle, DAT_EVD_OVERFLOW_ERROR);
         }
-    }
-
-    /// Brings in what the transport has for this EVD.
-    #[inline(always)]
-    pub(super) fn poll(&mut self, index: usize) {
-        let evd = &mut self.evds[index];
-        if let Some(cq) = evd.polled() {
-            evd.count(DCNT_EVD_DEQUEUE_POLL);
-            if self.transport.poll_cq(&cq) != Polled::Nothing {
-                evd.count(DCNT_EVD_DEQUEUE_POLL_FOUND);
-                self.collect();
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn dequeue(&mut self, index: usize) -> Result<Event> {
-        let evd = &mut self.evds[index];
-        ensure(!evd.has_waiter(), || {
-            Error::bad_state(DAT_INVALID_STATE_EVD_WAITER)
-        })?;
-        evd.count(DCNT_EVD_DEQUEUE);
-        if evd.events.is_empty() {
-            self.poll(index);
-        }
-        let evd = &mut self.evds[index];
-        if let Some(event) = evd.events.pop() {
-            evd.count(DCNT_EVD_DEQUEUE_FOUND);
-            return Ok(event);
-        }
-        ensure(!evd.failed, Evd::<T>::failure)?;
-        evd.count(DCNT_EVD_DEQUEUE_NOT_FOUND);
-        Err(evd.nothing_found(DAT_QUEUE_EMPTY))
     }
 }

@@ -71,6 +71,12 @@ impl Operation {
         }
     }
 
+    /// Every device has it, and its event is DAT's own.
+    #[inline(always)]
+    pub(super) fn is_ordinary_request(self) -> bool {
+        matches!(self, Self::Send | Self::Write | Self::Read)
+    }
+
     pub(super) fn writes_local_memory(self) -> bool {
         !matches!(
             self,

@@ -3,7 +3,7 @@
 use super::{Ia, IaCell, fail_poisoned_ias};
 use crate::{
     sys::{Reactor, StandbyCheck, Wakeup},
-    transport::Transport,
+    transport::{CM_TOKEN, Transport},
 };
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -79,10 +79,14 @@ impl<T: Transport> Ia<T> {
             // Polls that each copy much are few, but their thread is not watching memory.
             Wakeup::PollingStopped if was_in_a_call => self.transport.stop_polling(),
             Wakeup::PollingStopped => self.transport.polling_stopped(),
-            Wakeup::Control(token, readiness) => self.transport.serve_control(token, readiness),
+            Wakeup::Control(token) if token & CM_TOKEN == 0 => self.transport.serve_control(token),
+            Wakeup::Control(token) => self
+                .cm
+                .serve_control(&mut self.transport, token & !CM_TOKEN),
             Wakeup::Alarm => {
                 self.reactor.clear_alarm();
                 let now = Instant::now();
+                self.cm.serve_timers(&mut self.transport, now);
                 self.transport.serve_timers(now);
                 self.collect();
                 self.expire_connects(now);

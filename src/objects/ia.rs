@@ -1,18 +1,17 @@
-//! An open interface adapter, and its protection zones.
+//! An open interface adapter, which owns every other object.
 
 use super::{
     Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, ep::Ep, evd::Evd, handle::Handles,
-    lmr::Lmr, rmr::Rmr, service_point::ServicePoint, srq::Srq,
+    lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint, srq::Srq,
 };
 use crate::{
     abi::*,
     adapter::Adapter,
     error::{Error, Result, ensure},
     sys::{Reactor, heap},
-    transport::{Description, Transport, WrId},
+    transport::{Cm, ConnId, Description, IaAddress, Opened, Transport, WrId},
 };
 use slab::Slab;
-use socket2::SockAddr;
 use std::{
     any::Any,
     collections::{BTreeSet, HashMap},
@@ -26,10 +25,8 @@ pub struct Ia<T: Transport> {
     pub handles: Handles,
     pub adapter: Adapter,
     pub description: Description,
-    /// For messages. Asking for it calls the program's `malloc`.
-    pub(super) interface: String,
     /// Boxed, as are all addresses that C holds pointers to.
-    pub address: Box<SockAddr>,
+    pub address: Box<IaAddress>,
     /// Whatever `entry` must keep alive for pointers that it gave out.
     pub lent: Option<Box<dyn Any + Send>>,
     pub async_evd: Option<usize>,
@@ -45,11 +42,12 @@ pub struct Ia<T: Transport> {
     pub cnos: Slab<Cno>,
     pub eps: Slab<Ep<T>>,
     pub srqs: Slab<Srq<T>>,
-    pub service_points: Slab<ServicePoint<T>>,
-    pub crs: Slab<Cr<T>>,
+    pub service_points: Slab<ServicePoint>,
+    pub crs: Slab<Cr>,
 
     /// A panic has left it half changed.
     pub(super) has_failed: bool,
+    pub(super) cm: Box<dyn Cm<T>>,
     pub(super) transport: T,
     pub(super) reactor: Arc<Reactor>,
     pub(super) thread: Option<JoinHandle<()>>,
@@ -62,16 +60,11 @@ pub struct Ia<T: Transport> {
     /// Endpoints with a failed completion, which `collect` goes on to break.
     pub(super) faulted: Vec<usize>,
     pub(super) rmr_by_key: HashMap<u32, usize>,
+    pub(super) ep_by_conn: HashMap<ConnId, usize>,
     pub(super) ep_by_qp_num: HashMap<u32, usize>,
     /// Above the serial number of every post to a queue that has been stopped.
     pub(super) first_serial: u64,
     pub(super) counters: [u64; DCNT_IA_ALL_COUNTERS as usize],
-}
-
-pub struct Pz<T: Transport> {
-    pub handle: Handle,
-    pub(super) pd: T::Pd,
-    pub(super) users: u32,
 }
 
 /// Fails if the process's limits leave no room for `bytes` more.
@@ -105,8 +98,7 @@ fn indexes<O>(objects: &Slab<O>) -> Vec<usize> {
 impl<T: Transport> Ia<T> {
     pub(super) fn new(
         adapter: &Adapter,
-        transport: T,
-        (description, interface): (Description, String),
+        opened: Opened<T>,
         reactor: Arc<Reactor>,
         mut handles: Handles,
     ) -> Self {
@@ -114,9 +106,8 @@ impl<T: Transport> Ia<T> {
             handle: handles.issue(Kind::Ia, 0),
             handles,
             adapter: adapter.clone(),
-            address: Box::new(description.address.into()),
-            description,
-            interface,
+            address: Box::new(opened.cm.addressing().local(0)),
+            description: opened.description,
             lent: None,
             async_evd: None,
             borrowed_evd: None,
@@ -131,7 +122,8 @@ impl<T: Transport> Ia<T> {
             service_points: Slab::new(),
             crs: Slab::new(),
             has_failed: false,
-            transport,
+            cm: opened.cm,
+            transport: opened.transport,
             reactor,
             thread: None,
             leader: None,
@@ -140,39 +132,11 @@ impl<T: Transport> Ia<T> {
             connect_deadlines: BTreeSet::new(),
             faulted: Vec::new(),
             rmr_by_key: HashMap::new(),
+            ep_by_conn: HashMap::new(),
             ep_by_qp_num: HashMap::new(),
             first_serial: 0,
             counters: [0; _],
         }
-    }
-
-    pub fn create_pz(&mut self) -> Result<Handle> {
-        let limit = self.description.limits.pds;
-        ensure_room(&self.pzs, limit, "PZs", DAT_RESOURCE_PROTECTION_DOMAIN)?;
-        let pd = self.transport.alloc_pd()?;
-        let handle = self.handles.issue(Kind::Pz, self.pzs.vacant_key());
-        self.pzs.insert(Pz {
-            handle,
-            pd,
-            users: 0,
-        });
-        self.count(DCNT_IA_PZ_CREATE);
-        Ok(handle)
-    }
-
-    pub fn free_pz(&mut self, index: usize) -> Result<()> {
-        ensure(self.pzs[index].users == 0, || {
-            Error::bad_state(DAT_INVALID_STATE_PZ_IN_USE)
-        })?;
-        self.destroy_pz(index);
-        Ok(())
-    }
-
-    fn destroy_pz(&mut self, index: usize) {
-        let pz = self.pzs.remove(index);
-        self.transport.dealloc_pd(pz.pd);
-        self.handles.retire(pz.handle);
-        self.count(DCNT_IA_PZ_FREE);
     }
 
     /// Whether anything is left that the consumer made. Endpoints, regions and shared queues

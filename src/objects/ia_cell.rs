@@ -10,10 +10,10 @@ use crate::{
     abi::*,
     adapter::Adapter,
     error::{Error, Result, ensure},
-    host, settings,
+    settings,
     sync::{AppendList, Guard, IaLock},
     sys::{Reactor, StandbyCheck, is_current_thread, reserve_descriptors, spawn_without_signals},
-    transport::Transport,
+    transport::{Open, Transport},
 };
 use std::{
     any::Any,
@@ -156,7 +156,7 @@ impl<T: Transport> IaCell<T> {
     /// Opens an IA whose handles lead to `table`. Returns it with its async EVD, if it is to
     /// have one.
     pub fn open(
-        adapter: &Adapter,
+        (adapter, open): (&Adapter, Open<T>),
         table: usize,
         async_depth: Option<u32>,
     ) -> Result<(Handle, Option<Handle>)> {
@@ -164,9 +164,7 @@ impl<T: Transport> IaCell<T> {
         let reactor = Reactor::new().map_err(|error| Error::system("make an event loop", error))?;
         reserve_descriptors(reactor.control());
         let reactor = Arc::new(reactor);
-        let (transport, description) = T::open(adapter, reactor.clone())?;
-        let interface = host::interface_of(description.address.ip());
-        let interface = interface.unwrap_or_else(|| description.device_name.clone());
+        let opened = open(adapter, reactor.clone())?;
         let no_cell = || Error::of(DAT_INTERNAL_ERROR);
         let cell = Self::take_vacant().ok_or_else(no_cell)?;
         let mut guard = cell.state.lock().ok_or_else(no_cell)?;
@@ -176,13 +174,7 @@ impl<T: Transport> IaCell<T> {
             table,
             T::INDEX,
         );
-        let ia = Ia::new(
-            adapter,
-            transport,
-            (description, interface),
-            reactor.clone(),
-            handles,
-        );
+        let ia = Ia::new(adapter, opened, reactor.clone(), handles);
         let ia = guard.ia.insert(ia);
         let check = StandbyCheck::every(settings::milliseconds("DAPL_STANDBY_CHECK_MS", 1));
         let started = ia.create_async_evd(async_depth).and_then(|async_evd| {

@@ -31,8 +31,10 @@ pub struct Lmr<T: Transport> {
 
 /// Whatever a peer may write, the adapter must be able to.
 fn effective(access: Access) -> Access {
-    let written = access.allow(Access::REMOTE_WRITE) || access.allow(Access::REMOTE_ATOMIC);
-    Access(access.0 | if written { Access::LOCAL_WRITE.0 } else { 0 })
+    match access.intersects(Access::REMOTE_CHANGE) {
+        true => access | Access::LOCAL_WRITE,
+        false => access,
+    }
 }
 
 impl<T: Transport> Lmr<T> {
@@ -62,7 +64,7 @@ impl<T: Transport> Lmr<T> {
     }
 
     pub(super) fn is_writable(&self) -> bool {
-        effective(self.extent.access).allow(Access::LOCAL_WRITE)
+        effective(self.extent.access).contains(Access::LOCAL_WRITE)
     }
 }
 

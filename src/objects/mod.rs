@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod async_event;
 mod attributes;
 mod cno;
 mod completion;
@@ -22,7 +23,9 @@ mod ia;
 mod ia_cell;
 mod lmr;
 mod post;
+mod pz;
 mod reclaim;
+mod retire;
 mod rmr;
 mod service_point;
 mod srq;
@@ -34,7 +37,6 @@ pub use attributes::Attributes;
 pub use cno::{Agent, Proxy};
 pub use connection::ConnectArgs;
 pub use counters::counter_name;
-pub use dequeue::Found;
 pub use ep::Setup;
 pub use event::{DtoCompletion, Event, Operation};
 pub use handle::{Handle, Kind, Slot};

@@ -68,8 +68,8 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn destroy_rmr(&mut self, index: usize) {
         self.unbind(index);
-        let rmr = self.rmrs.remove(index);
-        self.transport.dealloc_mw(rmr.mw);
+        let mut rmr = self.rmrs.remove(index);
+        self.transport.invalidate_mw(&mut rmr.mw);
         self.pzs[rmr.pz].users -= 1;
         self.handles.retire(rmr.handle);
         self.count(DCNT_IA_RMR_FREE);
@@ -136,8 +136,7 @@ impl<T: Transport> Ia<T> {
             || Error::bad_argument(3),
         )?;
         ensure(lmr.pz == pz, foreign)?;
-        let writes =
-            bind.access.allow(Access::REMOTE_WRITE) || bind.access.allow(Access::REMOTE_ATOMIC);
+        let writes = bind.access.intersects(Access::REMOTE_CHANGE);
         ensure(!writes || lmr.is_writable(), || {
             Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE)
                 .because("the LMR is read-only; register it with DAT_MEM_PRIV_LOCAL_WRITE_FLAG")
@@ -221,7 +220,7 @@ impl<T: Transport> Ia<T> {
             zero_based,
             access,
         } = binding.extent;
-        ensure(access.allow(Access::REMOTE_WRITE), || {
+        ensure(access.contains(Access::REMOTE_WRITE), || {
             Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE)
         })?;
         let offset = target

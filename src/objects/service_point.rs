@@ -1,7 +1,11 @@
 //! Service points: public, reserved and common.
 
 use super::{Handle, Ia, Kind, ia::ensure_memory, state::Input};
-use crate::{abi::*, error::Result, transport::Transport};
+use crate::{
+    abi::*,
+    error::Result,
+    transport::{IaAddress, ListenerId, Transport},
+};
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -13,20 +17,15 @@ pub enum Service {
     Common,
 }
 
-pub struct ServicePoint<T: Transport> {
+pub struct ServicePoint {
     pub handle: Handle,
     pub service: Service,
     pub qualifier: u64,
     pub evd: Handle,
     /// Memory for the pointers that a query of a common service point returns.
-    pub lent: Option<Box<(DAT_COMM, socket2::SockAddr)>>,
+    pub lent: Option<Box<(DAT_COMM, IaAddress)>>,
     /// `None` once a reserved one is used up. Its handle stays, for programs that free it.
-    pub(super) listener: Option<T::Listener>,
-}
-
-/// The port of a connection qualifier, as in the reference's cma provider.
-pub(super) fn port_of(qualifier: u64) -> u16 {
-    u16::try_from(qualifier).unwrap_or((qualifier % 32_001 + 33_534) as u16)
+    pub(super) listener: Option<ListenerId>,
 }
 
 impl<T: Transport> Ia<T> {
@@ -42,7 +41,7 @@ impl<T: Transport> Ia<T> {
         }
         ensure_memory(0)?;
         let index = self.service_points.vacant_key();
-        let (listener, port) = self.transport.listen(index, qualifier.map_or(0, port_of))?;
+        let (listener, picked) = self.cm.listen(index, qualifier)?;
         let (kind, counter) = match service {
             Service::Public { .. } if qualifier.is_none() => (Kind::Psp, DCNT_IA_PSP_CREATE_ANY),
             Service::Public { .. } => (Kind::Psp, DCNT_IA_PSP_CREATE),
@@ -52,7 +51,7 @@ impl<T: Transport> Ia<T> {
                 (Kind::Rsp, DCNT_IA_RSP_CREATE)
             }
         };
-        let qualifier = qualifier.unwrap_or(port.into());
+        let qualifier = picked;
         let handle = self.handles.issue(kind, index);
         self.evds[evd].users += 1;
         self.service_points.insert(ServicePoint {
@@ -65,7 +64,6 @@ impl<T: Transport> Ia<T> {
         });
         self.count(counter);
         self.count(DCNT_IA_CM_LISTEN);
-        log::debug!(target: "cm", "qualifier {qualifier}: listening on port {port}");
         Ok((handle, qualifier))
     }
 
@@ -75,7 +73,7 @@ impl<T: Transport> Ia<T> {
         let Some(listener) = point.listener.take() else {
             return false;
         };
-        self.transport.stop_listening(listener);
+        self.cm.stop_listening(&mut self.transport, listener);
         self.evds[point.evd.index()].users -= 1;
         true
     }
@@ -93,14 +91,5 @@ impl<T: Transport> Ia<T> {
         } else {
             self.count(DCNT_IA_PSP_FREE);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn large_qualifiers_fold_as_in_the_reference() {
-        let ports = [1, 65_535, 65_536, 96_002, 96_003].map(super::port_of);
-        assert_eq!(ports, [1, 65_535, 35_068, 65_534, 33_534]);
     }
 }

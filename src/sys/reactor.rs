@@ -37,7 +37,7 @@ pub enum Wakeup {
     Alarm,
     Data,
     PollingStopped,
-    Control(u64, Readiness),
+    Control(u64),
 }
 
 pub struct Reactor {
@@ -76,7 +76,7 @@ impl Reactor {
         Ok(reactor)
     }
 
-    /// The control descriptors. Tokens are the transport's own, below `u64::MAX - 1`, and one
+    /// The control descriptors. Tokens are their owners' own, below `u64::MAX - 1`, and one
     /// may still be reported just after its descriptor was removed.
     pub fn control(&self) -> &Epoll {
         &self.control
@@ -216,10 +216,10 @@ impl Reactor {
             let standby = self.standby.load(Relaxed);
             let timeout = check.time_left(standby, self.polls.load(Relaxed));
             self.control.wait(timeout, &mut ready);
-            wakeups.extend(ready.iter().map(|&(token, readiness)| match token {
+            wakeups.extend(ready.iter().map(|&(token, _)| match token {
                 ALARM => Wakeup::Alarm,
                 DATA => Wakeup::Data,
-                _ => Wakeup::Control(token, readiness),
+                _ => Wakeup::Control(token),
             }));
             if check.polling_stopped(self.polls.load(Relaxed)) {
                 wakeups.push(Wakeup::PollingStopped);

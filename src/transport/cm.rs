@@ -1,39 +1,118 @@
-//! Connections and other slow events, as they cross the seam.
+//! The seam for connections. A connection manager (CM) readies a transport's queue pairs.
 
-use super::Remote;
-use std::{borrow::Cow, net::SocketAddr};
+use super::{Addressing, IaAddress, LastWr, Transport};
+use crate::error::Result;
+use std::{borrow::Cow, time::Instant};
 
-/// Leads the private data of a consumer's reject, as it does in the reference's cma provider.
-pub const REJECT_PREFIX: [u8; 4] = [2, 0, 2, 0];
+/// Set in the reactor token of each of a CM's descriptors, and in none of a transport's.
+pub const CM_TOKEN: u64 = 1 << 62;
 
-/// Ends the private data of a Soft-iWARP device of ours, after a place that the peer may read.
-const SCRATCH_SUFFIX: &[u8; 8] = b"dapl-rd1";
+/// Names a connection from its request on. A CM never gives out the same one twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(pub u64);
 
-pub fn with_scratch(private_data: &[u8], scratch: Option<Remote>) -> Vec<u8> {
-    let Some(Remote { address, key }) = scratch else {
-        return private_data.to_vec();
-    };
-    [
-        private_data,
-        &address.to_be_bytes(),
-        &key.to_be_bytes(),
-        SCRATCH_SUFFIX,
-    ]
-    .concat()
+/// Names a listener to its CM.
+pub struct ListenerId(pub usize);
+
+/// What a CM can do, and what it is called.
+#[derive(Clone, Debug)]
+pub struct CmDescription {
+    /// The provider attribute `DAT_IB_PROVIDER_NAME`.
+    pub provider_name: &'static str,
+    /// The interface or port that connections go through, for messages.
+    pub interface: String,
+    /// The most private data that a connect carries.
+    pub connect_data: usize,
+    /// The most that an accept carries.
+    pub accept_data: usize,
+    /// The most that a reject carries.
+    pub reject_data: usize,
 }
 
-/// Takes off what `with_scratch` has added, if anything.
-pub fn take_scratch(private_data: &mut Vec<u8>) -> Option<Remote> {
-    let (rest, key) = private_data
-        .strip_suffix(SCRATCH_SUFFIX)?
-        .split_last_chunk()?;
-    let (rest, address) = rest.split_last_chunk()?;
-    let scratch = Remote {
-        address: u64::from_be_bytes(*address),
-        key: u32::from_be_bytes(*key),
-    };
-    private_data.truncate(rest.len());
-    Some(scratch)
+/// Where to connect, and on what terms.
+pub struct ConnectParam<'a> {
+    /// As `Addressing::remote` returned it.
+    pub address: &'a IaAddress,
+    /// What the peer listens on.
+    pub qualifier: u64,
+    /// Within `CmDescription::connect_data`.
+    pub private_data: &'a [u8],
+    /// How many reads and atomics may be in flight towards us.
+    pub reads_in: u32,
+    /// And from us.
+    pub reads_out: u32,
+}
+
+/// One way to connect the queue pairs of `T`. It is off the data path, so it is chosen at run time.
+///
+/// It reports through the transport's queue of events, which keeps them in order with completions.
+pub trait Cm<T: Transport>: Send {
+    /// What its addresses mean.
+    fn addressing(&self) -> &dyn Addressing;
+
+    /// Listens on `qualifier`, or on a free one, which it returns. Requests carry `context`.
+    fn listen(&mut self, context: usize, qualifier: Option<u64>) -> Result<(ListenerId, u64)>;
+    /// Requests that have been reported can still be answered.
+    fn stop_listening(&mut self, transport: &mut T, listener: ListenerId);
+
+    /// On success one `Established` or `Ended` follows, and after the first, one `Ended`.
+    /// Only a lack of resources is an error: a bad route is an `Ended`.
+    fn connect(&mut self, transport: &mut T, qp: &T::Qp, param: ConnectParam<'_>)
+    -> Result<ConnId>;
+    /// Answers a request. Events follow as for `connect`, and any failure is an `Ended`.
+    fn accept(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, private_data: &[u8]);
+    /// Answers a request. `None` is a refusal by the provider, not by the consumer.
+    fn reject(&mut self, transport: &mut T, conn: ConnId, private_data: Option<&[u8]>);
+
+    /// Finishes the posted requests, up to `last_wr`, and then closes. `Ended` follows.
+    fn disconnect(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, last_wr: Option<LastWr>);
+    /// Forgets a connection, and ends it at once if it has not ended. `QpOps::flush` follows.
+    fn abort(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp);
+
+    /// The transport has news of a connection's queue pair.
+    fn take_qp_event(&mut self, _transport: &mut T, _conn: ConnId, _event: QpEvent) {}
+    /// One of its descriptors may be ready. `token` comes without `CM_TOKEN`.
+    fn serve_control(&mut self, transport: &mut T, token: u64);
+    /// As `Transport::serve_timers`, which follows.
+    fn serve_timers(&mut self, transport: &mut T, now: Instant);
+}
+
+/// What a CM waits to hear of a queue pair.
+#[derive(Clone, Copy, Debug)]
+pub enum QpEvent {
+    /// Data has arrived before the handshake's last message: `IBV_EVENT_COMM_EST`.
+    FirstData,
+    /// The requests that preceded a graceful disconnect have finished.
+    SendQueueDrained,
+}
+
+/// A peer's request to connect.
+pub struct ConnRequest {
+    /// For `accept` or `reject`.
+    pub conn: ConnId,
+    /// The peer's.
+    pub address: IaAddress,
+    /// The peer's.
+    pub qualifier: u64,
+    /// What the peer's consumer sent.
+    pub private_data: Vec<u8>,
+}
+
+/// Something that has happened to a connection. One that has been aborted may still be named.
+pub enum CmEvent {
+    /// The listener with this context has a request.
+    Request(usize, Box<ConnRequest>),
+    /// Both sides may now post requests.
+    Established {
+        /// The connection.
+        conn: ConnId,
+        /// Ours, on the active side.
+        qualifier: u64,
+        /// Empty on the passive side.
+        private_data: Vec<u8>,
+    },
+    /// The connection, or the attempt at it, is over.
+    Ended(ConnId, Ending),
 }
 
 /// How a connection, or an attempt at one, came to an end.
@@ -49,51 +128,4 @@ pub enum Ending {
     Unreachable(Cow<'static, str>),
     /// An empty cause prints nothing: a failed completion has told the story.
     Broken(Cow<'static, str>),
-}
-
-/// Something that happened. Indexes are the `context`s given when things were made.
-pub enum Notice<Incoming> {
-    ConnRequest {
-        listener: usize,
-        incoming: Incoming,
-        peer: SocketAddr,
-        private_data: Vec<u8>,
-    },
-    Established {
-        endpoint: usize,
-        local_port: u16,
-        /// Empty on the passive side.
-        private_data: Vec<u8>,
-    },
-    Ended {
-        endpoint: usize,
-        ending: Ending,
-    },
-    /// The device failed this endpoint's queues, outside any completion.
-    QpFailed {
-        endpoint: usize,
-        cause: String,
-    },
-    /// A shared queue has fallen below its armed watermark.
-    LowWatermark {
-        srq: usize,
-    },
-    SrqFailed {
-        srq: usize,
-        cause: String,
-    },
-    /// A completion queue has overflowed, or can no longer be polled.
-    CqFailed {
-        evd: usize,
-        overflow: bool,
-        cause: String,
-    },
-    /// The port has gone down or changed. It may recover.
-    PortFailed {
-        cause: String,
-    },
-    /// The device is gone for good.
-    DeviceFailed {
-        cause: String,
-    },
 }

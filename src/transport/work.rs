@@ -2,64 +2,50 @@
 
 use crate::abi::*;
 
-/// A range of registered memory. It has the layout of `DAT_LMR_TRIPLET` and of `ibv_sge`.
+/// A scatter/gather element: a range of registered memory, laid out as `DAT_LMR_TRIPLET` and `ibv_sge`.
 /// It is packed, so that a consumer's unaligned list can be used where it is.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sge {
+    /// Of its first byte.
     pub address: u64,
+    /// In bytes.
     pub length: u32,
+    /// The local key of its region.
     pub key: u32,
 }
 
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Remote {
+    /// As the peer's region or window counts.
     pub address: u64,
+    /// The remote key of that region or window.
     pub key: u32,
 }
 
-/// What a peer, or a local transfer, may do to memory. Local reading is always allowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access(pub u32);
-
-impl Access {
-    pub const LOCAL_READ: Self = Self(0);
-    pub const LOCAL_WRITE: Self = Self(DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
-    pub const REMOTE_READ: Self = Self(DAT_MEM_PRIV_REMOTE_READ_FLAG);
-    pub const REMOTE_WRITE: Self = Self(DAT_MEM_PRIV_REMOTE_WRITE_FLAG);
-    pub const REMOTE_ATOMIC: Self = Self(DAT_IB_MEM_PRIV_REMOTE_ATOMIC);
-
-    #[inline]
-    pub fn allow(self, wanted: Self) -> bool {
-        self.0 & wanted.0 == wanted.0
-    }
-}
-
-/// Memory to register, or to bind a window to.
-#[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    /// For a window, an address as its region's segments give them.
-    pub address: u64,
-    pub length: u64,
-    pub access: Access,
-    /// Addresses count from 0 at its first byte.
-    pub zero_based: bool,
-}
-
+/// What a request does.
 #[derive(Clone, Copy, Debug)]
 pub enum Opcode {
+    /// Fills the peer's oldest receive.
     Send,
     /// A send that also revokes this key at the peer.
     SendAndInvalidate(u32),
+    /// An RDMA write to this place.
     Write(Remote),
     /// A write that also consumes a receive. The value is never byte-swapped.
     WriteWithImmediate(Remote, u32),
+    /// An RDMA read from this place.
     Read(Remote),
+    /// Adds the value to the word at this place, and fetches what it held.
     FetchAndAdd(Remote, u64),
+    /// Replaces a word if it holds what is expected, and fetches what it held.
     CompareAndSwap {
+        /// The word.
         remote: Remote,
+        /// What is expected.
         compare: u64,
+        /// What replaces it.
         swap: u64,
     },
 }
@@ -67,28 +53,36 @@ pub enum Opcode {
 /// What every entry of a send queue carries.
 #[derive(Clone, Copy, Debug)]
 pub struct WrHeader {
+    /// Comes back in its completion.
     pub wr_id: WrId,
     /// If not, success may go unreported: a later completion implies it.
     pub signalled: bool,
     /// The consumer will see it complete, and so must be able to count on every write up to it
     /// being in the peer's memory.
     pub reported: bool,
+    /// It wakes a peer that waits only for such messages.
     pub solicited: bool,
     /// It starts only after earlier reads and atomics have finished.
     pub fenced: bool,
 }
 
+/// A work request for a send queue.
 #[derive(Clone, Copy, Debug)]
 pub struct SendWr<'a> {
+    /// Its id and flags.
     pub header: WrHeader,
+    /// What it does.
     pub opcode: Opcode,
+    /// Its local memory.
     pub segments: &'a [Sge],
     /// The sum of the segments' lengths.
     pub length: u32,
 }
 
+/// What has become of a request that was posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Posted {
+    /// It will complete later.
     Queued,
     /// It has succeeded, and no completion will be reported. All before it have been collected.
     Done,
@@ -97,6 +91,7 @@ pub enum Posted {
 /// The newest request of a queue that is still outstanding.
 #[derive(Clone, Copy, Debug)]
 pub struct LastWr {
+    /// Its id.
     pub wr_id: WrId,
     /// If not, only its own completion shows that it succeeded.
     pub suppressed: bool,
@@ -114,8 +109,11 @@ pub enum PostError {
 /// Which queue a post went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WqType {
+    /// A queue pair's send queue.
     Send = 0,
+    /// A queue pair's receive queue.
     Recv = 1,
+    /// A shared receive queue.
     Srq = 2,
     /// A transport's own work, whose completions it keeps to itself.
     Internal = 3,
@@ -131,11 +129,13 @@ impl WrId {
     pub const CONTEXTS: usize = 1 << 22;
     const SERIAL_SHIFT: u32 = 24;
 
+    /// The id of a post.
     #[inline]
     pub const fn new(wq_type: WqType, context: usize, serial: u64) -> Self {
         Self(serial << Self::SERIAL_SHIFT | (context as u64) << 2 | wq_type as u64)
     }
 
+    /// Which kind of queue it went to.
     #[inline]
     pub fn wq_type(self) -> WqType {
         match self.0 & 3 {
@@ -146,11 +146,13 @@ impl WrId {
         }
     }
 
+    /// The index of its endpoint or SRQ.
     #[inline]
     pub fn context(self) -> usize {
         (self.0 >> 2) as usize % Self::CONTEXTS
     }
 
+    /// Its place among its queue's posts.
     #[inline]
     pub fn serial(self) -> u64 {
         self.0 >> Self::SERIAL_SHIFT
@@ -172,28 +174,43 @@ impl WrId {
 /// What came with a received message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecvOpcode {
+    /// Nothing but its data.
     Send,
+    /// Its data, and this value.
     SendWithImmediate(u32),
+    /// This value. The data was an RDMA write.
     WriteWithImmediate(u32),
+    /// Its data, and the revoking of this key.
     Invalidated(u32),
 }
 
-/// The end of a post. Those of one queue come in order.
+/// A work completion: the end of a post. Those of one queue come in order.
 #[derive(Clone, Copy, Debug)]
 pub struct Wc {
+    /// The post that has ended.
     pub wr_id: WrId,
+    /// How it ended.
     pub status: DAT_DTO_COMPLETION_STATUS,
     /// This and the next two matter only for a receive that succeeded.
     pub length: u32,
+    /// What came with the message.
     pub opcode: RecvOpcode,
+    /// Its sender asked to wake us.
     pub solicited: bool,
-    /// For `WqType::Srq`, what `Transport::qp_num` gives for the queue that took it.
+    /// For `WqType::Srq`, what `QpOps::qp_num` gives for the queue that took it.
     pub qp_num: u32,
 }
 
 impl Wc {
+    /// Whether it is a success that brings nothing but a length.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.status == DAT_DTO_SUCCESS && self.opcode == RecvOpcode::Send
+    }
+
+    /// One that brings nothing but its status.
     #[inline]
-    pub fn plain(wr_id: WrId, status: DAT_DTO_COMPLETION_STATUS) -> Self {
+    pub fn new(wr_id: WrId, status: DAT_DTO_COMPLETION_STATUS) -> Self {
         Self {
             wr_id,
             status,

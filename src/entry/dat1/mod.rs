@@ -3,10 +3,8 @@
 mod layout;
 
 use super::{
-    argument::{Bytes, Cookie, In, Out, Raw, RegionDescription},
-    cno, connection, ep, evd, memory,
-    plugin::ia_for_c,
-    query, srq,
+    argument::{Bytes, Cookie, In, Out, Raw, RegionDescription, ia_for_c},
+    cno, connection, ep, evd, memory, query, srq,
 };
 use crate::{
     abi::v1::*,

@@ -75,8 +75,11 @@ impl Grant {
             self.scope.pd == scope.pd && (is_local || self.is_for(scope)),
             TerminateCode::PD,
         )?;
-        let relevant = wanted.0 | if is_local { WINDOW } else { 0 };
-        ensure(self.flags & relevant == wanted.0, TerminateCode::RIGHTS)?;
+        let relevant = wanted.bits() | if is_local { WINDOW } else { 0 };
+        ensure(
+            self.flags & relevant == wanted.bits(),
+            TerminateCode::RIGHTS,
+        )?;
         let base = if self.flags & ZERO_BASED == 0 {
             self.start
         } else {
@@ -222,7 +225,7 @@ impl Issuer {
         let (key, newest) = (self.usable(oldest), self.usable(NO_KEY));
         self.upcoming = [second, third, fourth, newest];
         crate::sys::prefetch_for_writing(table.entry(newest));
-        let flags = extent.access.0
+        let flags = extent.access.bits()
             | if extent.zero_based { ZERO_BASED } else { 0 }
             | if is_window { WINDOW } else { 0 };
         self.insert(

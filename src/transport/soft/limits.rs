@@ -3,12 +3,11 @@
 use super::engine::READ_DEPTH;
 use crate::{
     settings,
-    transport::{Description, Limits, MAX_SEGMENTS},
+    transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 const ENDPOINTS: u32 = 1 << 16;
-pub const PRIVATE_DATA: usize = 256;
 
 pub struct Settings {
     pub peer_timeout: Duration,
@@ -26,11 +25,10 @@ impl Settings {
     }
 }
 
-pub fn describe(address: SocketAddr, transport_name: &'static str, keys: u32) -> Description {
+pub fn describe(transport_name: &'static str, keys: u32, cm: CmDescription) -> Description {
     Description {
-        address,
-        device_name: crate::host::interface_of(address.ip())
-            .unwrap_or_else(|| address.ip().to_string()),
+        device_name: cm.interface.clone(),
+        cm,
         vendor_name: env!("CARGO_PKG_NAME").to_owned(),
         transport_name,
         hardware_version: (0, 0),
@@ -58,9 +56,6 @@ pub fn describe(address: SocketAddr, transport_name: &'static str, keys: u32) ->
             srqs: 1 << 16,
             posts_per_srq: 1 << 16,
             srq_segments: MAX_SEGMENTS as u32,
-            connect_data: PRIVATE_DATA,
-            accept_data: PRIVATE_DATA,
-            reject_data: PRIVATE_DATA,
             immediate_data: true,
             atomics: true,
             send_with_invalidate: true,

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     abi::*,
-    transport::{Extent, LateCopy, WrHeader},
+    error::Result,
+    transport::{Extent, LateCopy, MrOps, MwOps, WrHeader},
 };
 use std::sync::{
     Arc,
@@ -16,37 +17,64 @@ use std::sync::{
 };
 
 pub struct Mr {
-    pub key: u32,
+    key: u32,
     /// Added to an address in a segment, it gives the real one.
     displacement: u64,
 }
 
 pub struct Mw {
-    pub for_endpoint: bool,
+    for_endpoint: bool,
     /// 0 when it is not bound.
-    pub key: u32,
+    key: u32,
 }
 
-impl Soft {
-    pub(super) fn register_region(&mut self, pd: u32, extent: Extent) -> Mr {
-        let scope = Scope { pd, connection: 0 };
-        Mr {
-            key: self
-                .issuer
-                .issue(self.common.shared_segment.keys(), scope, extent, false),
-            displacement: if extent.zero_based { extent.address } else { 0 },
-        }
+impl MrOps for Soft {
+    type Pd = u32;
+    type Mr = Mr;
+
+    fn alloc_pd(&mut self) -> Result<u32> {
+        Ok(self.new_name())
+    }
+
+    fn reg_mr(&mut self, &pd: &u32, extent: Extent) -> Result<(Mr, u32, u32)> {
+        let (keys, scope) = (
+            self.common.shared_segment.keys(),
+            Scope { pd, connection: 0 },
+        );
+        let key = self.issuer.issue(keys, scope, extent, false);
+        let displacement = if extent.zero_based { extent.address } else { 0 };
+        Ok((Mr { key, displacement }, key, key))
+    }
+
+    fn dereg_mr(&mut self, mr: Mr) {
+        self.revoke(mr.key);
+    }
+
+    #[inline(always)]
+    fn late_copies(&mut self) -> Option<Vec<Arc<dyn LateCopy>>> {
+        (!self.late_copies.is_empty()).then(|| self.remaining_late_copies())
+    }
+}
+
+impl MwOps for Soft {
+    type Mw = Mw;
+
+    fn alloc_mw(&mut self, _: &u32, for_endpoint: bool) -> Result<Mw> {
+        Ok(Mw {
+            for_endpoint,
+            key: 0,
+        })
     }
 
     /// The key works at once. Only its completion waits its turn.
-    pub(super) fn bind(
+    fn bind_mw(
         &mut self,
-        index: usize,
+        &mut index: &mut usize,
         mw: &mut Mw,
         target: Option<(&Mr, Extent)>,
         header: WrHeader,
-    ) {
-        self.revoke(std::mem::take(&mut mw.key));
+    ) -> Result<u32> {
+        self.invalidate_mw(mw);
         let qp = &mut self.qps[index];
         let outbound = &mut qp.outbound;
         if let Some(link) = qp.link.as_mut().filter(|_| header.reported) {
@@ -74,15 +102,23 @@ impl Soft {
         }
         outbound.enqueue(header, None, &[], 0);
         self.transmit(index);
+        self.settle();
+        Ok(mw.key)
     }
 
+    fn invalidate_mw(&mut self, mw: &mut Mw) {
+        self.revoke(std::mem::take(&mut mw.key));
+    }
+}
+
+impl Soft {
     /// On return only `late_copies` can still be touching the key's memory.
     pub(super) fn revoke(&mut self, key: u32) {
         if key == 0 {
             return;
         }
         self.issuer.revoke(self.common.shared_segment.keys(), key);
-        if self.shm_links == 0 {
+        if self.doorbell_links == 0 {
             return;
         }
         // A peer counts its copy and then reads the key, so one of us sees the other.
@@ -96,9 +132,9 @@ impl Soft {
             != 0
         {
             for (_, qp) in &self.qps {
-                if let Some(Link::Shm(link)) = &qp.link {
+                if let Some(link) = &qp.link {
                     self.late_copies
-                        .extend(link.cancel_vm_copy(Some(key)).map(Arc::new));
+                        .extend(link.cancel_peer_copy(key).map(Arc::new));
                 }
             }
         }
@@ -109,7 +145,7 @@ impl Soft {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn remaining_late_copies(&mut self) -> Vec<Arc<dyn LateCopy>> {
+    fn remaining_late_copies(&mut self) -> Vec<Arc<dyn LateCopy>> {
         self.late_copies.retain(|late_copy| !late_copy.has_ended());
         self.late_copies.iter().map(|it| it.clone() as _).collect()
     }

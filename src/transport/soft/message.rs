@@ -1,6 +1,6 @@
 //! What the engine and its links say to each other: RDMAP's messages, without their framing.
 
-use super::span::{Span, Spans, scatter};
+use super::span::{Span, scatter};
 use crate::transport::Remote;
 
 /// The place of an empty write or read. Some adapters refuse a key of 0 even there.
@@ -104,28 +104,30 @@ impl Frame {
 
 /// Takes a link's frames.
 pub trait Sink: Sized {
-    /// Says where `frame`'s payload goes, from byte `done` on. It is asked again each time that a
-    /// frame is resumed, for the memory may have been freed since. No spans means: drop it.
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason>;
+    /// Tells `each`, in order, where `frame`'s payload goes from byte `done` on. It is asked again
+    /// each time that a frame is resumed, for the memory may have been freed since. No span means:
+    /// drop it.
+    fn target(
+        &mut self,
+        frame: &Frame,
+        done: u32,
+        each: impl FnMut(Span),
+    ) -> Result<(), CloseReason>;
     /// All of the payload is in place.
     fn complete(&mut self, frame: &Frame) -> Result<(), CloseReason>;
 
-    /// Takes a frame whose payload is all at hand.
-    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), CloseReason> {
-        take_in_steps(self, frame, payload)
+    /// Copies `payload`, which starts at byte `done` of `frame`'s, to where it goes.
+    #[inline(always)]
+    fn place(&mut self, frame: &Frame, done: u32, payload: Span) -> Result<(), CloseReason> {
+        self.target(frame, done, scatter(payload, frame.op == Op::Write))
     }
-}
 
-#[inline(never)]
-pub fn take_in_steps(
-    sink: &mut impl Sink,
-    frame: &Frame,
-    payload: Span,
-) -> Result<(), CloseReason> {
-    let mut targets = Spans::new();
-    sink.target(frame, 0, &mut targets)?;
-    scatter(payload, &targets, frame.op == Op::Write);
-    sink.complete(frame)
+    /// Takes a frame whose payload is all at hand.
+    #[inline(always)]
+    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), CloseReason> {
+        self.place(frame, 0, payload)?;
+        self.complete(frame)
+    }
 }
 
 /// How far a link got with a message.

@@ -2,13 +2,17 @@
 
 use super::{
     Soft,
-    link::Link,
+    link::{AnyLink, Link},
     message::{CloseReason, Received},
     qp::Qp,
     shm::{Attention, DOORBELL_BITS},
     standby::{CANNOT_WATCH, Midway},
 };
-use crate::sys::{Epoll, Readiness};
+use crate::{
+    error::Result,
+    sys::{Epoll, Readiness},
+    transport::{CqOps, Notify, Polled, Wc},
+};
 use arrayvec::ArrayVec;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::time::Duration;
@@ -65,6 +69,43 @@ impl Polling {
     }
 }
 
+/// A poll serves every connection, whichever EVD it is for, and everything is always delivered.
+impl CqOps for Soft {
+    const COMMON_POLL: Option<()> = Some(());
+
+    type Cq = ();
+
+    fn create_cq(&mut self, _: usize, _: u32) -> Result<()> {
+        Ok(())
+    }
+
+    fn destroy_cq(&mut self, (): ()) {}
+
+    #[inline(always)]
+    fn poll_cq<R>(&mut self, (): &(), take: impl FnOnce(Wc) -> Option<R>) -> Polled<R> {
+        self.poll_as_program();
+        match *self.common.wcs.as_slice() {
+            _ if !self.events.is_empty() => Polled::Queued,
+            [] => Polled::Nothing,
+            [only]
+                if only.is_plain()
+                    && let Some(taken) = take(only) =>
+            {
+                self.common.wcs.clear();
+                Polled::Taken(taken)
+            }
+            _ => Polled::Queued,
+        }
+    }
+
+    #[inline(always)]
+    fn next_wc(&mut self) -> Option<Wc> {
+        self.common.wcs.pop()
+    }
+
+    fn req_notify(&mut self, (): (), _: Notify) {}
+}
+
 impl Soft {
     #[inline(always)]
     pub(super) fn poll_as_program(&mut self) {
@@ -79,10 +120,10 @@ impl Soft {
     pub(super) fn poll_links(&mut self) {
         self.reactor.count_poll();
         self.polling.polls = self.polling.polls.wrapping_add(1);
-        if self.shm_links != 0 {
+        if self.doorbell_links != 0 {
             self.poll_rings();
         }
-        if self.tcp_links != 0 {
+        if self.socket_links != 0 {
             self.poll_sockets();
         }
         if !self.polling.unfinished.is_empty() {
@@ -108,7 +149,7 @@ impl Soft {
             let (index, qp) = (ring.index, &self.qps[ring.index]);
             match &qp.link {
                 _ if ring.rest != 0 => ring.rest -= 1,
-                Some(Link::Shm(link)) if link.has_record() && !qp.is_stalled => {
+                Some(AnyLink::Shm(link)) if link.has_record() && !qp.is_stalled => {
                     ring.is_active = true;
                     ring.next_rest = if link.is_reading_a_stream() {
                         POLLS_OF_REST
@@ -135,8 +176,8 @@ impl Soft {
             #[inline(always)]
             |link, sink| match link {
                 // A watched ring needs no other reminder that it has more.
-                Link::Shm(link) => link.receive_one(sink).map(|_| Received::Everything),
-                Link::Tcp(_) => Ok(Received::Everything),
+                AnyLink::Shm(link) => link.receive_one(sink).map(|_| Received::Everything),
+                _ => Ok(Received::Everything),
             },
         );
     }
@@ -164,7 +205,7 @@ impl Soft {
             && polling.watched.iter().all(|ring| ring.index != index)
             && let Some(qp) = self.qps.get(index)
             && qp.midway != Midway::HandedOver
-            && let Some(Link::Shm(link)) = &qp.link
+            && let Some(AnyLink::Shm(link)) = &qp.link
         {
             link.set_attention(Attention::Polled);
             polling.watched.push(WatchedRing {
@@ -177,7 +218,7 @@ impl Soft {
     }
 
     fn unwatch(&mut self, index: usize) {
-        if let Some(Link::Shm(link)) = &self.qps[index].link {
+        if let Some(AnyLink::Shm(link)) = &self.qps[index].link {
             link.set_attention(Attention::Doorbell);
             self.serve(index);
         }
@@ -210,7 +251,7 @@ impl Soft {
         let Some((
             index,
             Qp {
-                link: Some(Link::Tcp(link)),
+                link: Some(AnyLink::Tcp(link)),
                 is_stalled,
                 outbound,
                 ..
@@ -222,17 +263,17 @@ impl Soft {
         };
         // Reading takes the lock that delivery needs, which slows a small message. But it moves
         // TCP's work on the rest of a long one from the sender's core to ours.
-        if link.is_mid_message() && !is_stalled && self.tcp_links == 1 {
+        if link.is_mid_message() && !is_stalled && self.socket_links == 1 {
             return self.serve_socket(index, Readiness::IN);
         }
         let mut asked = [
             PollFd::new(
                 link.socket(),
-                link.interest(!is_stalled || outbound.receipts.in_flight() != 0),
+                link.poll_interest(!is_stalled || outbound.receipts.in_flight() != 0),
             ),
             PollFd::new(&self.sockets, PollFlags::IN),
         ];
-        let count = self.tcp_links.min(asked.len());
+        let count = self.socket_links.min(asked.len());
         if poll(&mut asked[..count], Some(&Timespec::default())).is_ok_and(|ready| ready != 0) {
             // The two sets of flags have the same bits.
             let [ours, others] =
@@ -280,7 +321,8 @@ impl Soft {
         {
             self.close_for(before, CloseReason::Lost(CANNOT_WATCH));
         }
-        if let Some(Link::Tcp(link)) = index.and_then(|index| self.qps.get(index)?.link.as_ref()) {
+        if let Some(AnyLink::Tcp(link)) = index.and_then(|index| self.qps.get(index)?.link.as_ref())
+        {
             self.sockets.remove(link.socket());
             self.polling.favourite = index;
         }
@@ -288,12 +330,10 @@ impl Soft {
 
     #[inline]
     pub(super) fn serve_socket(&mut self, index: usize, readiness: Readiness) {
-        match self.qps.get_mut(index).and_then(|qp| qp.link.as_mut()) {
-            Some(Link::Tcp(link)) => link.note(readiness),
-            Some(Link::Shm(link)) => link.drain_socket(),
-            None => return,
+        if let Some(link) = self.qps.get_mut(index).and_then(|qp| qp.link.as_mut()) {
+            link.note_readiness(readiness);
+            self.serve(index);
         }
-        self.serve(index);
     }
 
     /// For a thread that was asleep.

@@ -120,10 +120,11 @@ pub fn subspans(spans: &[Span], mut skip: usize, mut count: usize) -> impl Itera
     })
 }
 
-/// Spreads `source` over `targets`. What does not fit is dropped.
+/// Spreads `source` over the spans that the result is called with. What does not fit is dropped.
 #[inline(always)]
-pub fn scatter(mut source: Span, targets: &[Span], ascending: bool) {
-    for target in targets {
+pub fn scatter(mut source: Span, ascending: bool) -> impl FnMut(Span) {
+    #[inline(always)]
+    move |target| {
         target.fill(source, ascending);
         source = source.split(target.length).1;
     }

@@ -4,7 +4,12 @@
 //! waiting to leave. The call goes on polling while that moves, and otherwise hands the connection
 //! over to the event thread. Only a message that has not begun can wait for the standby check.
 
-use super::{Soft, Token, link::Link, message::CloseReason, shm::Attention};
+use super::{
+    Soft, URGENT,
+    link::{AnyLink, Link},
+    message::CloseReason,
+    shm::Attention,
+};
 use crate::sys::Readiness;
 use arrayvec::ArrayVec;
 use std::time::{Duration, Instant};
@@ -35,7 +40,11 @@ pub enum Midway {
 impl Soft {
     /// The messages so far, in `StandbyPolicy`'s unit.
     fn traffic(&mut self) -> u64 {
-        let weight = if self.tcp_links == 0 { 1 } else { TCP_WEIGHT };
+        let weight = if self.socket_links == 0 {
+            1
+        } else {
+            TCP_WEIGHT
+        };
         self.traffic += weight * std::mem::take(&mut self.common.messages);
         self.traffic
     }
@@ -45,7 +54,7 @@ impl Soft {
     pub(super) fn consider_standby(&mut self) {
         let traffic = self.traffic();
         if self.standby_policy.note_poll(traffic)
-            && self.shm_links + self.tcp_links != 0
+            && self.doorbell_links + self.socket_links != 0
             && self.reactor.allows_standby()
         {
             self.standby_policy.note_standby(traffic);
@@ -64,7 +73,7 @@ impl Soft {
         let mut interest = Readiness::empty();
         interest.set(Readiness::IN, is_on);
         let control = self.reactor.control();
-        let _ = control.modify(&self.urgent, Token::Urgent.of(0), interest);
+        let _ = control.modify(&self.urgent, URGENT, interest);
     }
 
     pub(super) fn end_standby(&mut self) {
@@ -91,7 +100,7 @@ impl Soft {
         let qp = &mut self.qps[index];
         let Some(link) = &mut qp.link else { return };
         let is_leaving = qp.outbound.has_unsent();
-        if !is_leaving && let Link::Shm(link) = link {
+        if !is_leaving {
             link.finish_urging();
         }
         let is_midway = is_leaving || link.is_mid_message() && !qp.is_stalled;
@@ -105,10 +114,7 @@ impl Soft {
             (_, true) => {}
         }
         // With nobody here to wait for it, a peer that only seems to poll must be woken.
-        if is_leaving
-            && (qp.midway == Midway::HandedOver || !self.is_on_standby)
-            && let Link::Shm(link) = link
-        {
+        if is_leaving && (qp.midway == Midway::HandedOver || !self.is_on_standby) {
             link.urge();
         }
     }
@@ -117,8 +123,10 @@ impl Soft {
         let qp = &mut self.qps[index];
         match (std::mem::replace(&mut qp.midway, Midway::No), &qp.link) {
             (Midway::Listed, _) => self.midway.retain(|&other| other != index),
-            (Midway::HandedOver, Some(Link::Tcp(link))) => self.urgent.remove(link.socket()),
-            (Midway::HandedOver, Some(Link::Shm(link))) => link.set_attention(Attention::Doorbell),
+            (Midway::HandedOver, Some(AnyLink::Shm(link))) => {
+                link.set_attention(Attention::Doorbell)
+            }
+            (Midway::HandedOver, Some(link)) => self.urgent.remove(link.socket()),
             _ => {}
         }
     }
@@ -171,7 +179,7 @@ impl Soft {
         {
             self.qps[index].midway = Midway::HandedOver;
             match &self.qps[index].link {
-                Some(Link::Shm(link)) => {
+                Some(AnyLink::Shm(link)) => {
                     link.set_attention(Attention::Urgent);
                     self.polling.forget(index);
                     self.serve(index);
@@ -200,7 +208,7 @@ impl Soft {
             if let Some(qp) = self.qps.get(index as usize)
                 && qp.midway != Midway::HandedOver
                 && !qp.is_stalled
-                && matches!(&qp.link, Some(Link::Shm(link)) if link.has_record())
+                && matches!(&qp.link, Some(AnyLink::Shm(link)) if link.has_record())
             {
                 self.end_standby();
             }

@@ -1,7 +1,7 @@
 //! The device's asynchronous events.
 
 use super::{Verbs, owned::check, qp_state::Stage};
-use crate::transport::{Ending, Notice};
+use crate::transport::{AsyncEvent, Ending, QpEvent, TransportEvent};
 use rdma_sys::{ibv_event_type::*, *};
 use std::{ffi::c_int, io, mem::MaybeUninit};
 
@@ -53,7 +53,7 @@ impl Verbs {
         }
     }
 
-    pub(super) fn serve_device(&mut self) {
+    pub(super) fn take_async_events(&mut self) {
         loop {
             let (kind, subject) = match self.next_async_event() {
                 Ok(event) => event,
@@ -64,13 +64,13 @@ impl Verbs {
                 Subject::CqSet { key, handle } => self.overflowed(key, handle),
                 Subject::Qp(qp_num) => self.qp_event(qp_num, kind),
                 Subject::Srq(address) => self.srq_event(address, kind),
-                Subject::Port(port) if port == c_int::from(self.device.place.port) => {
+                Subject::Port(port) if port == c_int::from(self.device.port_num) => {
                     let change = match kind {
                         PORT_ERROR => "has gone down; check its link",
                         _ => "has a new LID, which breaks its connections; connect again",
                     };
                     let cause = format!("port {port} of {} {change}", self.device);
-                    self.notices.push_back(Notice::PortFailed { cause });
+                    self.report(AsyncEvent::PortFailed(cause));
                 }
                 Subject::Device if kind == DEVICE_FATAL => self.lose_device("has failed"),
                 Subject::Port(_) | Subject::Device => {}
@@ -89,7 +89,7 @@ impl Verbs {
                 "a completion queue of {device} has overflowed; \
                  keep fewer than {limit} posts outstanding on one queue"
             );
-            self.completions_failed(key, true, cause);
+            self.fail_cq_set(key, AsyncEvent::CqOverflowed, cause);
         }
     }
 
@@ -97,28 +97,29 @@ impl Verbs {
         let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
-        let cause = match (kind, &state.stage, &state.connection) {
-            (QP_LAST_RECEIVE, ..) => return state.last_wqe_reached = true,
-            (QP_FIRST_DATA, Stage::Offered { active: false }, Some((_, id))) => {
-                return id.note_data_arrived();
+        let cause = match (kind, state.stage) {
+            (QP_LAST_RECEIVE, _) => return state.last_wqe_reached = true,
+            (QP_FIRST_DATA, Stage::Accepting) => {
+                let conn = state.conn;
+                return self.report(TransportEvent::Qp(conn, QpEvent::FirstData));
             }
-            (QP_FIRST_DATA, ..) | (_, Stage::Ended { .. }, _) => return,
-            (QP_ACCESS_ERROR, ..) => {
+            (QP_FIRST_DATA, _) | (_, Stage::Ended { .. }) => return,
+            (QP_ACCESS_ERROR, _) => {
                 "the peer used memory that it has no right to; check its key, address and length"
             }
-            (QP_REQUEST_ERROR, ..) => {
+            (QP_REQUEST_ERROR, _) => {
                 "the peer made an invalid request; check its alignment, and the read depths"
             }
             _ => "the device has failed its queue pair; read `dmesg`, and check the peer's log",
         };
-        let (endpoint, cq_sets, cause) = (state.context, state.cq_sets, cause.to_owned());
+        let (context, cq_sets, cause) = (state.context, state.cq_sets, cause.to_owned());
         // A failed completion says more, so it goes first.
         cq_sets.into_iter().for_each(|key| self.drain(key));
-        self.notices.push_back(Notice::QpFailed { endpoint, cause });
+        self.report(AsyncEvent::QpFailed(context, cause));
     }
 
     /// Soft-RoCE reports some failures as nothing more than a flush. On iWARP a flush may also
-    /// mean that the peer has closed, and rdma_cm always says what became of the connection.
+    /// mean that the peer has closed, and the CM always says what became of the connection.
     pub(super) fn work_failed(&mut self, qp_num: u32) {
         let Some(state) = self.qps.get(&qp_num) else {
             return;
@@ -126,7 +127,7 @@ impl Verbs {
         let live = matches!(state.stage, Stage::Connected | Stage::Finishing);
         if live && !self.device.iwarp {
             // An event would say more.
-            self.serve_device();
+            self.take_async_events();
             let cause = "the device has failed a transfer; check every segment against its LMR, and see the peer's messages";
             self.end(qp_num, Ending::Broken(cause.into()));
         }
@@ -134,12 +135,12 @@ impl Verbs {
 
     fn srq_event(&mut self, address: usize, kind: u32) {
         if let Some(&srq) = self.srqs.get(&address) {
-            self.notices.push_back(match kind {
-                SRQ_LOW => Notice::LowWatermark { srq },
-                _ => Notice::SrqFailed {
+            self.report(match kind {
+                SRQ_LOW => AsyncEvent::SrqLimitReached(srq),
+                _ => AsyncEvent::SrqFailed(
                     srq,
-                    cause: format!("{} has failed it; read `dmesg`", self.device),
-                },
+                    format!("{} has failed it; read `dmesg`", self.device),
+                ),
             });
         }
     }
@@ -162,7 +163,7 @@ impl Verbs {
         self.reactor.retire_data();
         let remedy = "close the adapter, and open it again when the device is back";
         let cause = format!("{} {fate}; {remedy}", self.device);
-        self.notices.push_back(Notice::DeviceFailed { cause });
+        self.report(AsyncEvent::DeviceFailed(cause));
         let in_use = |stage: &Stage| !matches!(stage, Stage::Unconnected);
         let qps = self.qps.iter().filter(|(_, state)| in_use(&state.stage));
         for qp_num in qps.map(|(&qp_num, _)| qp_num).collect::<Vec<_>>() {

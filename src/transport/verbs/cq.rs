@@ -1,43 +1,39 @@
 //! Completion queues that cannot overflow.
 //!
-//! A dispatcher's queue is resized as work queues are attached to it. Where the device cannot
-//! resize it, or not that far, further queues join it and all are polled.
+//! An EVD's CQ is resized as work queues are attached to it. Where the device cannot resize it, or
+//! not that far, further CQs join it in a set, and all are polled.
 
 use super::{
     Verbs,
     device::count,
     owned::{Borrowed, Owned, Shared},
-    poll::PollQueue,
+    poll::{PollCq, plain_wc},
     srq::Srq,
 };
 use crate::{
     abi::DAT_RESOURCE_TEVD,
     error::{Error, Result},
-    transport::{Notice, Notify},
+    transport::{AsyncEvent::*, CqOps, Notify, Polled, TransportEvent, Wc, WqType},
 };
 use rdma_sys::*;
 use std::{ffi::c_int, ptr::without_provenance_mut, sync::Arc};
 
 const SMALLEST: u32 = 127;
 
-/// Names the completion queues of one dispatcher.
+/// Names a `CqSet`, with what a poll needs at hand.
 #[derive(Clone, Copy)]
 pub struct CqSetRef {
     pub(super) first: Borrowed<ibv_cq>,
-    pub(super) poll: PollQueue,
+    pub(super) poll: PollCq,
     pub(super) key: usize,
 }
 
-impl PartialEq for CqSetRef {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
-}
-
+/// The CQs of one EVD. There is usually one.
 pub struct CqSet {
     /// `None` for the one that serves the unused sides of queue pairs.
     pub context: Option<usize>,
     pub cqs: Vec<Cq>,
+    pub poll: PollCq,
     pub notify: Notify,
     /// Graceful disconnects that wait for a completion here.
     pub finishing: usize,
@@ -96,17 +92,75 @@ fn size(entries: u32, limit: u32) -> c_int {
     rounded.min(limit) as c_int
 }
 
+impl CqOps for Verbs {
+    type Cq = CqSetRef;
+
+    fn create_cq(&mut self, context: usize, depth: u32) -> Result<CqSetRef> {
+        self.create_cq_set(Some(context), depth)
+    }
+
+    fn destroy_cq(&mut self, set: CqSetRef) {
+        let CqSet { context, cqs, .. } = self.cq_sets.remove(set.key);
+        self.complications -= cqs.len() - 1;
+        self.events.retain(|event| match event {
+            TransportEvent::Async(CqOverflowed(it, _) | CqFailed(it, _)) => Some(*it) != context,
+            _ => true,
+        });
+    }
+
+    #[inline(always)]
+    fn poll_cq<R>(&mut self, set: &CqSetRef, take: impl FnOnce(Wc) -> Option<R>) -> Polled<R> {
+        if self.wcs.entries.len() | self.complications != 0 {
+            return match self.poll_slow(set.key) {
+                true => Polled::Queued,
+                false => Polled::Nothing,
+            };
+        }
+        // SAFETY: the CQ lives as long as its set, and the buffer is empty.
+        let found = unsafe { self.wcs.poll(set.poll, set.first.0, 0) };
+        if found == 0 {
+            return Polled::Nothing;
+        }
+        // SAFETY: the driver has filled it.
+        let only = (found == 1).then(|| unsafe { &*self.wcs.entries.as_ptr() });
+        if let Some(taken) = only.and_then(plain_wc).and_then(take) {
+            return Polled::Taken(taken);
+        }
+        // SAFETY: it is what that poll returned.
+        if let Err(status) = unsafe { self.wcs.keep(found) } {
+            self.polling_failed(set.key, "polling", status);
+        }
+        Polled::Queued
+    }
+
+    #[inline(always)]
+    fn next_wc(&mut self) -> Option<Wc> {
+        loop {
+            let entry = self.wcs.pop()?;
+            let wc = plain_wc(entry).filter(|wc| wc.wr_id.wq_type() != WqType::Internal);
+            if let Some(wc) = wc.or_else(|| self.take_unusual_wc()) {
+                return Some(wc);
+            }
+        }
+    }
+
+    fn req_notify(&mut self, set: CqSetRef, notify: Notify) {
+        self.cq_sets[set.key].notify = notify;
+        if notify != Notify::Nothing {
+            self.arm(set.key);
+            self.drain(set.key);
+        }
+    }
+}
+
 impl Verbs {
-    fn entry_limit(&self) -> u32 {
+    fn max_cqe(&self) -> u32 {
         count(self.device.attributes.max_cqe)
     }
 
     fn create_one_cq(&self, key: usize, entries: u32) -> Result<Cq> {
         let (context, channel) = (self.device.context.raw(), self.comp_channel.raw());
-        let (size, key) = (
-            size(entries, self.entry_limit()),
-            without_provenance_mut(key),
-        );
+        let (size, key) = (size(entries, self.max_cqe()), without_provenance_mut(key));
         // SAFETY: the queue is new, and needs only its channel, which holds the context.
         let handle = unsafe {
             let handle = ibv_create_cq(context, size, key, channel, 0);
@@ -123,7 +177,7 @@ impl Verbs {
         })
     }
 
-    pub(super) fn create_cq_set(&mut self, context: Option<usize>, depth: u32) -> Result<CqSetRef> {
+    fn create_cq_set(&mut self, context: Option<usize>, depth: u32) -> Result<CqSetRef> {
         let cq = self.create_one_cq(self.cq_sets.vacant_key(), depth)?;
         let poll = self.device.context.ops.poll_cq;
         let poll = poll.ok_or_else(|| Error::unsupported("the device's driver cannot poll"))?;
@@ -131,6 +185,7 @@ impl Verbs {
         let key = self.cq_sets.insert(CqSet {
             context,
             cqs: vec![cq],
+            poll,
             notify: Notify::Nothing,
             finishing: 0,
             connected: 0,
@@ -138,15 +193,6 @@ impl Verbs {
             failed: false,
         });
         Ok(CqSetRef { first, poll, key })
-    }
-
-    pub(super) fn destroy_cq_set(&mut self, set: CqSetRef) {
-        let CqSet { context, cqs, .. } = self.cq_sets.remove(set.key);
-        self.complications -= cqs.len() - 1;
-        self.notices.retain(|notice| match notice {
-            Notice::CqFailed { evd, .. } => Some(*evd) != context,
-            _ => true,
-        });
     }
 
     /// Finds room for `entries` completions, and for those of `srq`.
@@ -164,7 +210,7 @@ impl Verbs {
             }
         };
         // A single work queue that is deeper than any completion queue gets the largest there is.
-        let limit = self.entry_limit();
+        let limit = self.max_cqe();
         let entries = entries.min(limit);
         let wanted = |cq: &mut Cq| match srq {
             Some(srq) if cq.srq(srq.context).is_none() => srq.posts.min(limit),
@@ -221,7 +267,7 @@ impl Verbs {
 
     /// Grows the completion queues that a shared queue feeds, before it grows to `posts`.
     pub(super) fn make_room_for_srq(&mut self, context: usize, posts: u32) -> Result<()> {
-        let limit = self.entry_limit();
+        let limit = self.max_cqe();
         let posts = posts.min(limit);
         let cq_sets = self.cq_sets.iter_mut();
         for cq in cq_sets.flat_map(|(_, set)| &mut set.cqs) {

@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
     host,
     sys::{Mapping, NoCancel},
-    transport::{Access, Extent, Registration, Remote, Sge},
+    transport::{Access, Extent, MrOps, Registration, RegistrationOf, Remote, Sge},
 };
 use ibv_access_flags as Flags;
 use rdma_sys::*;
@@ -26,7 +26,7 @@ pub struct Pd {
     pub(super) scratch: Option<Scratch>,
 }
 
-/// A byte for receipts to read, and to read into. Soft-iWARP mishandles an empty read.
+/// A byte for receipts to read, and to read into, on a device that `mishandles_empty_reads`.
 #[derive(Clone)]
 pub struct Scratch(Shared<ibv_mr>);
 
@@ -61,12 +61,6 @@ impl Scratch {
 pub struct Mr {
     pub(super) memory: Arc<Pinned>,
     zero_based: bool,
-}
-
-impl Mr {
-    pub fn registration(&self) -> Arc<dyn Registration> {
-        self.memory.clone()
-    }
 }
 
 /// `None` once it is deregistered.
@@ -120,12 +114,17 @@ pub fn remote_access(access: Access, atomics: bool) -> u32 {
     ];
     let granted = wanted
         .into_iter()
-        .filter(|&(right, _, possible)| possible && access.allow(right));
+        .filter(|&(right, _, possible)| possible && access.contains(right));
     granted.fold(0, |flags, (_, flag, _)| flags | flag.0)
 }
 
-impl Verbs {
-    pub(super) fn allocate_pd(&self) -> Result<Pd> {
+impl MrOps for Verbs {
+    const REGISTRATION: Option<RegistrationOf<Mr>> = Some(|mr| mr.memory.clone());
+
+    type Pd = Pd;
+    type Mr = Mr;
+
+    fn alloc_pd(&mut self) -> Result<Pd> {
         let context = &self.device.context;
         // SAFETY: the domain is new, and needs only its context.
         let pd = unsafe {
@@ -136,14 +135,15 @@ impl Verbs {
         let refused = |error| self.device.refused("a protection domain", resource, error);
         let handle = Arc::new(pd.map_err(refused)?);
         // Without locked memory for it, no region can be written either.
-        let scratch = (self.device.is_soft_iwarp()).then(|| Scratch::new(&handle).ok());
+        let scratch =
+            (self.device.quirks.mishandles_empty_reads).then(|| Scratch::new(&handle).ok());
         Ok(Pd {
             handle,
             scratch: scratch.flatten(),
         })
     }
 
-    pub(super) fn pin(&mut self, pd: &Pd, extent: Extent) -> Result<(Mr, u32, u32)> {
+    fn reg_mr(&mut self, pd: &Pd, extent: Extent) -> Result<(Mr, u32, u32)> {
         let _no_cancel = NoCancel::begin();
         let page = rustix::param::page_size() as u64;
         if extent.zero_based && !extent.address.is_multiple_of(page) {
@@ -151,15 +151,12 @@ impl Verbs {
                 "verbs registers a zero-based region only at a page boundary; align the memory",
             ));
         }
-        let written = [
-            Access::LOCAL_WRITE,
-            Access::REMOTE_WRITE,
-            Access::REMOTE_ATOMIC,
-        ];
-        let written = written.into_iter().any(|right| extent.access.allow(right));
+        let written = extent
+            .access
+            .intersects(Access::LOCAL_WRITE | Access::REMOTE_CHANGE);
         let flags = remote_access(extent.access, self.device.has_atomics())
             | (Flags::IBV_ACCESS_LOCAL_WRITE.0 * u32::from(written));
-        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_windows());
+        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_mws());
         let memory = register(pd, extent, flags | bindable).or_else(|error| {
             // The kernel pins for writing whatever a window may be bound to.
             let read_only = !written && error.raw_os_error() == Some(libc::EFAULT);
@@ -172,20 +169,22 @@ impl Verbs {
         let memory = memory.map_err(|error| self.unpinnable(extent, error))?;
         let (local_key, remote_key) = (memory.lkey, memory.rkey);
         let memory = Arc::new(Pinned(Mutex::new(Some(memory))));
-        self.zero_based_regions += usize::from(extent.zero_based);
+        self.zero_based_mrs += usize::from(extent.zero_based);
         self.choose_inline_mask();
         let zero_based = extent.zero_based;
         Ok((Mr { memory, zero_based }, local_key, remote_key))
     }
 
-    pub(super) fn unpin(&mut self, mr: Mr) {
-        self.zero_based_regions -= usize::from(mr.zero_based);
+    fn dereg_mr(&mut self, mr: Mr) {
+        self.zero_based_mrs -= usize::from(mr.zero_based);
         self.choose_inline_mask();
     }
+}
 
+impl Verbs {
     /// Inline data is copied from the segment's address, which a zero-based one does not give.
     fn choose_inline_mask(&mut self) {
-        self.inline_mask = u32::MAX * u32::from(self.zero_based_regions == 0);
+        self.inline_mask = u32::MAX * u32::from(self.zero_based_mrs == 0);
     }
 
     /// The longest message that goes inline.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result},
-    transport::{Extent, WrHeader},
+    transport::{Extent, MwOps, WrHeader},
 };
 use ibv_access_flags as Flags;
 use rdma_sys::*;
@@ -38,8 +38,10 @@ unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     unsafe { ibv_dealloc_mw(mw) }
 }
 
-impl Verbs {
-    pub(super) fn allocate_window(&self, pd: &Pd, for_endpoint: bool) -> Result<Mw> {
+impl MwOps for Verbs {
+    type Mw = Mw;
+
+    fn alloc_mw(&mut self, pd: &Pd, for_endpoint: bool) -> Result<Mw> {
         let mut mw = Mw {
             pd: pd.handle.clone(),
             for_endpoint,
@@ -52,28 +54,9 @@ impl Verbs {
         Ok(mw)
     }
 
-    fn realize(&self, mw: &mut Mw) -> Result<*mut ibv_mw> {
-        if let Some(made) = &mw.handle {
-            return Ok(made.raw());
-        }
-        let kind = match mw.for_endpoint {
-            true => ibv_mw_type::IBV_MW_TYPE_2,
-            false => ibv_mw_type::IBV_MW_TYPE_1,
-        };
-        // SAFETY: the window is new, and needs only its domain.
-        let made = unsafe {
-            let made = ibv_alloc_mw(mw.pd.raw(), kind).unwrap_or(null_mut());
-            Owned::adopt(made, dealloc_mw, vec![mw.pd.clone()])
-        };
-        let resource = DAT_RESOURCE_MEMORY_REGION;
-        let made = made.map_err(|error| self.device.refused("a memory window", resource, error))?;
-        mw.key = made.rkey;
-        Ok(mw.handle.insert(made).raw())
-    }
-
-    pub(super) fn post_bind(
-        &self,
-        qp: &Qp,
+    fn bind_mw(
+        &mut self,
+        qp: &mut Qp,
         mw: &mut Mw,
         target: Option<(&Mr, Extent)>,
         header: WrHeader,
@@ -118,10 +101,35 @@ impl Verbs {
         mw.mr = target.map(|(mr, _)| Arc::downgrade(&mr.memory));
         Ok(target.map_or(0, |_| mw.key))
     }
+
+    fn invalidate_mw(&mut self, mw: &mut Mw) {
+        mw.revoke();
+    }
+}
+
+impl Verbs {
+    fn realize(&self, mw: &mut Mw) -> Result<*mut ibv_mw> {
+        if let Some(made) = &mw.handle {
+            return Ok(made.raw());
+        }
+        let kind = match mw.for_endpoint {
+            true => ibv_mw_type::IBV_MW_TYPE_2,
+            false => ibv_mw_type::IBV_MW_TYPE_1,
+        };
+        // SAFETY: the window is new, and needs only its domain.
+        let made = unsafe {
+            let made = ibv_alloc_mw(mw.pd.raw(), kind).unwrap_or(null_mut());
+            Owned::adopt(made, dealloc_mw, vec![mw.pd.clone()])
+        };
+        let resource = DAT_RESOURCE_MEMORY_REGION;
+        let made = made.map_err(|error| self.device.refused("a memory window", resource, error))?;
+        mw.key = made.rkey;
+        Ok(mw.handle.insert(made).raw())
+    }
 }
 
 impl Mw {
-    pub(super) fn revoke(&mut self) {
+    fn revoke(&mut self) {
         (self.handle, self.mr, self.qp) = (None, None, None);
     }
 

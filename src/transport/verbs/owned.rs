@@ -12,11 +12,12 @@ use std::{
     sync::Arc,
 };
 
+/// An object that its children keep alive.
 pub type Shared<T> = Arc<Owned<T>>;
 pub type Parent = Arc<dyn Send + Sync>;
 type Release<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
-/// An object of libibverbs or librdmacm, destroyed on drop and before its parents.
+/// One of rdma-core's objects, destroyed on drop and before its parents.
 pub struct Owned<T> {
     raw: NonNull<T>,
     release: Release<T>,

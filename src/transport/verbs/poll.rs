@@ -1,30 +1,17 @@
-//! Polling for completions, being told of them, and putting them in DAT's terms.
+//! Taking completions from the device, and putting them in DAT's terms.
 
-use super::{
-    Verbs,
-    cq::CqSetRef,
-    owned::{Owned, Shared, check},
-};
+use super::{Verbs, owned::Owned};
 use crate::{
     abi::*,
     sys::NoCancel,
-    transport::{Notice, Notify, Polled, RecvOpcode, Wc, WqType, WrId},
+    transport::{AsyncEvent, Notify, RecvOpcode, Wc, WqType, WrId},
 };
 use rdma_sys::{ibv_wc_status::*, *};
-use std::{
-    ffi::c_int,
-    io,
-    ptr::null_mut,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::ffi::c_int;
 
-pub type PollQueue = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
+pub type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 
 const BATCH: usize = 32;
-/// Only its completion tells of a failed request, so a queue with connected senders is watched even
-/// when nobody waits. To spare a program that polls, each notification is followed by a rest.
-const REST: Duration = Duration::from_millis(250);
 /// A flag of our own. Verbs does not say which completion was the solicited one.
 const SOLICITED: u32 = 1 << 31;
 const WITH_IMMEDIATE: u32 = ibv_wc_flags::IBV_WC_WITH_IMM.0;
@@ -46,12 +33,6 @@ impl WcBuffer {
         }
     }
 
-    #[inline(always)]
-    fn clear(&mut self) {
-        self.entries.clear();
-        self.taken = 0;
-    }
-
     pub fn waiting(&self) -> &[ibv_wc] {
         &self.entries[self.taken..]
     }
@@ -64,80 +45,78 @@ impl WcBuffer {
         self.entries.push(wc);
     }
 
-    /// Appends all that `handle` holds. The error is the driver's status.
-    fn drain(&mut self, handle: &Owned<ibv_cq>) -> Result<(), c_int> {
+    /// Moves on by one completion. Once there is none, the buffer is empty.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<&ibv_wc> {
+        if self.taken == self.entries.len() {
+            self.entries.clear();
+            self.taken = 0;
+            return None;
+        }
+        self.taken += 1;
+        self.entries.get(self.taken - 1)
+    }
+
+    /// Polls for a batch, which lands from `position` on and is lost unless it is kept.
+    ///
+    /// # Safety
+    /// `poll` is the driver's function for `cq`, which is alive. `position` is the end of
+    /// `entries`, after which there is room for a batch.
+    #[inline(always)]
+    pub unsafe fn poll(&mut self, poll: PollCq, cq: *mut ibv_cq, position: usize) -> c_int {
+        // SAFETY: the caller's promise.
+        unsafe { poll(cq, BATCH as c_int, self.entries.as_mut_ptr().add(position)) }
+    }
+
+    /// Keeps the batch. The error is the driver's status.
+    ///
+    /// # Safety
+    /// `poll` has just returned `found`.
+    #[inline(always)]
+    pub unsafe fn keep(&mut self, found: c_int) -> Result<usize, c_int> {
+        let count = usize::try_from(found).map_err(|_| found)?;
+        // SAFETY: the driver has filled as many as it says.
+        unsafe { self.entries.set_len(self.entries.len() + count) };
+        Ok(count)
+    }
+
+    /// Appends all that `cq` holds.
+    fn drain(&mut self, poll: PollCq, cq: &Owned<ibv_cq>) -> Result<(), c_int> {
         if self.waiting().is_empty() {
-            self.clear();
+            self.pop();
         }
         loop {
             self.entries.reserve(BATCH);
-            let space = self.entries.spare_capacity_mut().as_mut_ptr().cast();
-            // SAFETY: there is room for a batch, of which the driver fills as many as it says.
-            unsafe {
-                let found = ibv_poll_cq(handle.raw(), BATCH as c_int, space);
-                let found = usize::try_from(found).map_err(|_| found)?;
-                self.entries.set_len(self.entries.len() + found);
-                if found < BATCH {
-                    return Ok(());
-                }
+            // SAFETY: the function is the one of the CQ's set, and there is room.
+            let count = unsafe {
+                let found = self.poll(poll, cq.raw(), self.entries.len());
+                self.keep(found)?
+            };
+            if count < BATCH {
+                return Ok(());
             }
         }
     }
 }
 
-/// The channel on which all completion queues of an adapter announce their entries.
-pub fn open_channel(context: &Shared<ibv_context>) -> io::Result<Shared<ibv_comp_channel>> {
-    // SAFETY: the channel is new, needs only its context, and holds its descriptor to the end.
-    unsafe {
-        let channel = ibv_create_comp_channel(context.raw());
-        let mut channel = Owned::adopt(channel, ibv_destroy_comp_channel, vec![context.clone()])?;
-        channel.guard_descriptor(channel.fd)?;
-        Ok(Arc::new(channel))
-    }
-}
-
 impl Verbs {
-    #[inline(always)]
-    pub(super) fn poll_batch(&mut self, set: &CqSetRef) -> Polled {
-        let entries = &mut self.wcs.entries;
-        if entries.len() | self.complications != 0 {
-            return self.poll_slowly(set.key);
-        }
-        let space = entries.as_mut_ptr();
-        // SAFETY: the queue lives as long as its name, and there is room for a batch.
-        let found = unsafe { (set.poll)(set.first.0, BATCH as c_int, space) };
-        // SAFETY: the driver has filled as many as it says.
-        let mut keep = |count| unsafe { entries.set_len(count) };
-        if found == 0 {
-            return Polled::Nothing;
-        } else if found == 1 {
-            keep(1);
-            return Polled::One;
-        }
-        match usize::try_from(found) {
-            Ok(count) => keep(count),
-            Err(_) => self.polling_failed(set.key, "polling", found),
-        }
-        Polled::Several
-    }
-
+    /// For a set of several CQs, for iWARP, or behind completions that wait. Returns whether there
+    /// is anything to collect.
     #[cold]
     #[inline(never)]
-    fn poll_slowly(&mut self, key: usize) -> Polled {
+    pub(super) fn poll_slow(&mut self, key: usize) -> bool {
         self.drain(key);
-        match self.wcs.waiting().is_empty() && self.notices.is_empty() {
-            true => Polled::Nothing,
-            false => Polled::Several,
-        }
+        !self.wcs.waiting().is_empty() || !self.events.is_empty()
     }
 
+    /// Queues all that a set holds.
     pub(super) fn drain(&mut self, key: usize) {
         let before = self.wcs.waiting().len();
-        let mut cqs = self.cq_sets[key].cqs.iter();
-        if let Err(status) = cqs.try_for_each(|cq| self.wcs.drain(&cq.handle)) {
+        let (poll, mut cqs) = (self.cq_sets[key].poll, self.cq_sets[key].cqs.iter());
+        if let Err(status) = cqs.try_for_each(|cq| self.wcs.drain(poll, &cq.handle)) {
             self.polling_failed(key, "polling", status);
         }
-        if self.device.is_soft_iwarp() {
+        if self.device.quirks.reorders_reads {
             self.restore_order(self.wcs.taken + before);
         }
         if self.device.iwarp {
@@ -157,183 +136,67 @@ impl Verbs {
 
     #[cold]
     #[inline(never)]
-    fn polling_failed(&mut self, key: usize, action: &str, status: c_int) {
+    pub(super) fn polling_failed(&mut self, key: usize, action: &str, status: c_int) {
         let _no_cancel = NoCancel::begin();
         if !self.cq_sets[key].failed {
             let cause = format!(
                 "{action} a completion queue of {} (driver {}) failed with {status}; its kernel \
                  modules and user libraries probably come from different releases: run `dapl doctor`",
-                self.device,
-                self.device.driver()
+                self.device, self.device.driver
             );
-            self.completions_failed(key, false, cause);
+            self.fail_cq_set(key, AsyncEvent::CqFailed, cause);
         }
     }
 
-    pub(super) fn completions_failed(&mut self, key: usize, overflow: bool, cause: String) {
-        let set = &mut self.cq_sets[key];
-        set.failed = true;
-        self.notices.extend(set.context.map(|evd| Notice::CqFailed {
-            evd,
-            overflow,
-            cause,
-        }));
-    }
-
-    #[inline(always)]
-    pub(super) fn take_completion(&mut self) -> Option<Wc> {
-        let Some(wc) = self.wcs.entries.get(self.wcs.taken) else {
-            self.wcs.clear();
-            return None;
-        };
-        if !is_plain(wc) || WrId(wc.wr_id).wq_type() == WqType::Internal {
-            return self.take_unusual_completion();
+    pub(super) fn fail_cq_set(
+        &mut self,
+        key: usize,
+        event: fn(usize, String) -> AsyncEvent,
+        cause: String,
+    ) {
+        self.cq_sets[key].failed = true;
+        if let Some(context) = self.cq_sets[key].context {
+            self.report(event(context, cause));
         }
-        self.wcs.taken += 1;
-        Some(plain(wc))
     }
 
-    #[inline(always)]
-    pub(super) fn peek_sole_completion(&self) -> Option<Wc> {
-        let only = self.wcs.entries.first()?;
-        is_plain(only).then(|| plain(only))
-    }
-
-    #[inline(always)]
-    pub(super) fn forget_sole_completion(&mut self) {
-        self.wcs.entries.clear();
-    }
-
+    /// Converts the entry that has just been popped, unless it is the transport's own.
     #[cold]
     #[inline(never)]
-    fn take_unusual_completion(&mut self) -> Option<Wc> {
-        loop {
-            let entry = self.wcs.entries.get(self.wcs.taken)?;
-            self.wcs.taken += 1;
-            let (mut wc, qp_num, status) = (plain(entry), entry.qp_num, entry.status);
-            if wc.wr_id.wq_type() == WqType::Internal {
-                let _no_cancel = NoCancel::begin();
-                self.marker_completed(qp_num, wc.wr_id, status);
-                continue;
-            }
-            // A failed completion has only its identifier, its status and its queue pair's number.
-            if status == IBV_WC_SUCCESS {
-                wc.solicited = entry.wc_flags & SOLICITED != 0;
-                wc.opcode = opcode(entry, self.device.is_soft_roce());
-            } else {
-                let _no_cancel = NoCancel::begin();
-                (wc.status, wc.length) = (failure(entry), 0);
-                self.work_failed(qp_num);
-            }
-            return Some(wc);
+    pub(super) fn take_unusual_wc(&mut self) -> Option<Wc> {
+        let entry = &self.wcs.entries[self.wcs.taken - 1];
+        let (mut wc, status) = (as_success(entry), entry.status);
+        if wc.wr_id.wq_type() == WqType::Internal {
+            let _no_cancel = NoCancel::begin();
+            self.internal_wr_completed(wc.qp_num, wc.wr_id, status);
+            return None;
         }
-    }
-
-    pub(super) fn set_notify(&mut self, set: CqSetRef, notify: Notify) {
-        self.cq_sets[set.key].notify = notify;
-        if notify != Notify::Nothing {
-            self.arm(set.key);
-            self.drain(set.key);
+        // A failed completion has only its identifier, its status and its queue pair's number.
+        if status == IBV_WC_SUCCESS {
+            wc.solicited = entry.wc_flags & SOLICITED != 0;
+            wc.opcode = opcode(entry, self.device.quirks.passes_kernel_flags);
+        } else {
+            let _no_cancel = NoCancel::begin();
+            (wc.status, wc.length) = (failure(entry), 0);
+            self.work_failed(wc.qp_num);
         }
-    }
-
-    /// Ends the rest of every dispatcher, and collects what came meanwhile.
-    pub(super) fn end_rests(&mut self, now: Instant) {
-        match self.rest_ends.take_if(|due| *due <= now) {
-            Some(_) => {
-                for key in std::mem::take(&mut self.resting) {
-                    if let Some(set) = self.cq_sets.get_mut(key) {
-                        set.resting = false;
-                        self.arm(key);
-                        self.drain(key);
-                    }
-                }
-            }
-            None => self
-                .rest_ends
-                .into_iter()
-                .for_each(|due| self.reactor.alarm_by(due)),
-        }
-    }
-
-    fn rest(&mut self, key: usize) {
-        if !std::mem::replace(&mut self.cq_sets[key].resting, true) {
-            self.resting.push(key);
-            let due = self.rest_ends.get_or_insert_with(|| Instant::now() + REST);
-            self.reactor.alarm_by(*due);
-        }
-    }
-
-    /// Asks the device for the notification that the dispatcher needs, unless it owes one.
-    pub(super) fn arm(&mut self, key: usize) {
-        let set = &mut self.cq_sets[key];
-        let guards_requests = set.connected > 0 && !set.resting;
-        let wanted = match set.finishing > 0 || guards_requests {
-            true => Notify::Everything,
-            false => set.notify,
-        };
-        let mut failure = 0;
-        for cq in &mut set.cqs {
-            if ![Notify::Nothing, cq.armed].contains(&wanted) && cq.armed != Notify::Everything {
-                // Soft-iWARP would never notify.
-                let solicited_only =
-                    (wanted == Notify::Solicited && !self.device.is_soft_iwarp()).into();
-                let _no_cancel = NoCancel::begin();
-                // SAFETY: the queue is alive.
-                failure |= unsafe { ibv_req_notify_cq(cq.handle.raw(), solicited_only) };
-                cq.armed = wanted;
-            }
-        }
-        if failure != 0 && !self.gone {
-            self.polling_failed(key, "arming", failure);
-        }
-    }
-
-    pub(super) fn serve_comp_channel(&mut self) {
-        let _no_cancel = NoCancel::begin();
-        while let Some((handle, key)) = self.next_cq_event() {
-            // A queue can outlive its dispatcher while a connection attempt is being abandoned.
-            let cqs = self.cq_sets.get_mut(key).map(|found| &mut found.cqs);
-            let cq = cqs.and_then(|cqs| cqs.iter_mut().find(|it| it.handle.raw() == handle));
-            let Some(cq) = cq else { continue };
-            cq.armed = Notify::Nothing;
-            if self.cq_sets[key].notify == Notify::Nothing {
-                self.rest(key);
-            }
-            self.arm(key);
-            self.drain(key);
-        }
-    }
-
-    fn next_cq_event(&mut self) -> Option<(*mut ibv_cq, usize)> {
-        let (channel, mut handle, mut key) = (self.comp_channel.raw(), null_mut(), null_mut());
-        // SAFETY: the channel is alive, and so is a queue until its events are acknowledged.
-        match check(unsafe { ibv_get_cq_event(channel, &mut handle, &mut key) }) {
-            Ok(()) => {
-                // SAFETY: as above.
-                unsafe { ibv_ack_cq_events(handle, 1) };
-                Some((handle, key.addr()))
-            }
-            Err(error) => {
-                self.reading_failed(&error);
-                None
-            }
-        }
+        Some(wc)
     }
 }
 
+/// The completion, if it is a success that brings nothing but a length.
 #[inline(always)]
-fn is_plain(wc: &ibv_wc) -> bool {
+pub fn plain_wc(entry: &ibv_wc) -> Option<Wc> {
     const UNUSUAL: u32 = WITH_IMMEDIATE | WITH_INVALIDATE | KERNEL_WITH_INVALIDATE | SOLICITED;
-    wc.status | wc.wc_flags & UNUSUAL == IBV_WC_SUCCESS
+    (entry.status | entry.wc_flags & UNUSUAL == IBV_WC_SUCCESS).then(|| as_success(entry))
 }
 
 #[inline(always)]
-fn plain(wc: &ibv_wc) -> Wc {
+fn as_success(entry: &ibv_wc) -> Wc {
     Wc {
-        length: wc.byte_len,
-        qp_num: wc.qp_num,
-        ..Wc::plain(WrId(wc.wr_id), DAT_DTO_SUCCESS)
+        length: entry.byte_len,
+        qp_num: entry.qp_num,
+        ..Wc::new(WrId(entry.wr_id), DAT_DTO_SUCCESS)
     }
 }
 

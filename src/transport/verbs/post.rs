@@ -4,7 +4,7 @@ use super::{
     device::Device,
     owned::{Owned, blank, check},
     qp::Qp,
-    receipts::Probe,
+    receipts::ReceiptRead,
     srq::Srq,
 };
 use crate::{
@@ -23,7 +23,7 @@ use std::{
 
 pub type PostSend =
     unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
-pub type PostReceive<Target> =
+pub type PostRecv<Target> =
     unsafe extern "C" fn(*mut Target, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
 
 const _: () = assert!(
@@ -37,7 +37,7 @@ const _: () = assert!(
 pub enum InternalWr {
     /// Follows the last request of a graceful disconnect.
     Finished,
-    /// Follows the last request of a queue pair that has been stopped.
+    /// Follows the last request of a queue pair that is in the error state.
     RequestsFlushed,
     ReceivesFlushed,
     /// Precedes the bind of a window that is still bound.
@@ -245,13 +245,13 @@ impl Qp {
 }
 
 impl Owned<ibv_qp> {
-    pub(super) fn post_receipt(&self, post_send: PostSend, probe: Probe) -> io::Result<()> {
+    pub(super) fn post_receipt(&self, post_send: PostSend, read: ReceiptRead) -> io::Result<()> {
         // SAFETY: a work request is plain data.
         let mut wr = unsafe { blank::<ibv_send_wr>() };
         let (header, _no_cancel) = (InternalWr::Receipt.header(), NoCancel::begin());
         (wr.wr_id, wr.send_flags) = (header.wr_id.0, send_flags(header));
-        (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_READ, rdma(probe.source));
-        let sink = probe.sink.as_slice();
+        (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_READ, rdma(read.source));
+        let sink = read.sink.as_slice();
         (wr.sg_list, wr.num_sge) = (list_of(sink), sink.len() as c_int);
         // SAFETY: the request is complete, and the function is the one for this pair.
         check(unsafe { post_send(self.raw(), &mut wr, &mut null_mut()) })
@@ -280,8 +280,7 @@ impl Device {
         post: impl FnOnce(&[Sge]) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
         match &without_gaps(segments)[..] {
-            // It refuses a receive that has no segment at all.
-            [] if self.is_soft_iwarp() => post(&[Sge::default()]),
+            [] if self.quirks.refuses_empty_receives => post(&[Sge::default()]),
             filled => post(filled),
         }
     }
@@ -299,7 +298,7 @@ impl Srq {
 /// `post` is the driver's function for `target`, which is alive.
 #[inline(always)]
 unsafe fn post_receive<Target>(
-    post: PostReceive<Target>,
+    post: PostRecv<Target>,
     target: *mut Target,
     wr_id: WrId,
     segments: &[Sge],

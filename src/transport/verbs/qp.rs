@@ -1,11 +1,11 @@
-//! Queue pairs: making them, and moving them from state to state.
+//! Queue pairs.
 
 use super::{
     Verbs,
-    cm::rdma::id::Id,
     cq::Reservation,
+    device::SPARE_REQUESTS,
     owned::{Borrowed, Owned, Parent, Shared, blank, check},
-    post::{PostReceive, PostSend},
+    post::{PostRecv, PostSend},
     qp_state::{QpState, Stage},
     receipts::HeldWrites,
     soft_iwarp::{self, ReadOrder},
@@ -13,14 +13,12 @@ use super::{
 use crate::{
     abi::DAT_RESOURCE_TEP,
     error::{Error, Result},
-    transport::QpInitAttr,
+    transport::{ConnId, LastWr, PostError, Posted, QpInitAttr, QpOps, SendWr, Sge, WrId},
 };
 use rdma_sys::*;
 use std::{ffi::c_int, io, sync::Arc};
 
-/// For three markers, and for the invalidations that precede binds.
-pub const SPARE_REQUESTS: u32 = 16;
-/// For one marker.
+/// For one `InternalWr`.
 const SPARE_RECEIVES: u32 = 1;
 
 /// A request queue that the device refuses is made shallower, down to this.
@@ -31,11 +29,9 @@ pub struct Qp {
     pub(super) raw: Borrowed<ibv_qp>,
     pub(super) post_send: PostSend,
     pub(super) posts_through_kernel: bool,
-    pub(super) post_receive: PostReceive<ibv_qp>,
+    pub(super) post_receive: PostRecv<ibv_qp>,
     pub(super) handle: Shared<ibv_qp>,
     pub(super) qp_num: u32,
-    /// How many of the consumer's requests it holds.
-    pub(super) depth: u32,
     /// The longest message that it can send inline.
     pub(super) inline_bytes: u32,
     /// For requests, and for receives.
@@ -43,9 +39,9 @@ pub struct Qp {
 }
 
 impl Owned<ibv_qp> {
-    pub fn modify(&self, (mut attributes, mask): (ibv_qp_attr, c_int)) -> io::Result<()> {
-        // SAFETY: the pair is alive.
-        check(unsafe { ibv_modify_qp(self.raw(), &mut attributes, mask) })
+    pub fn modify(&self, (attributes, mask): &Transition) -> io::Result<()> {
+        // SAFETY: the pair is alive, and the attributes are plain data, of which it gets a copy.
+        check(unsafe { ibv_modify_qp(self.raw(), &mut std::ptr::read(attributes), *mask) })
     }
 
     /// Whether it has failed, or its connection is closing.
@@ -65,34 +61,29 @@ impl Owned<ibv_qp> {
         // SAFETY: the attributes are plain data.
         let mut attributes = unsafe { blank::<ibv_qp_attr>() };
         attributes.qp_state = ibv_qp_state::IBV_QPS_ERR;
-        self.modify((attributes, ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int))
+        self.modify(&(attributes, ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int))
     }
 }
 
-/// The steps that make a queue pair ready to send on the connection of `id`.
-pub fn steps_to_ready(id: &Id, reads_in: u8, reads_out: u8) -> io::Result<[Step; 3]> {
-    let initial = id.transition(ibv_qp_state::IBV_QPS_INIT)?;
-    let mut receiving = id.transition(ibv_qp_state::IBV_QPS_RTR)?;
-    let mut sending = id.transition(ibv_qp_state::IBV_QPS_RTS)?;
-    receiving.0.max_dest_rd_atomic = receiving.0.max_dest_rd_atomic.min(reads_in);
-    sending.0.max_rd_atomic = sending.0.max_rd_atomic.min(reads_out);
-    Ok([initial, receiving, sending])
-}
+/// The attributes, and their mask, that take a queue pair to another state.
+pub type Transition = (ibv_qp_attr, c_int);
 
-pub type Step = (ibv_qp_attr, c_int);
+impl QpOps for Verbs {
+    const POSTS_MAKE_PROGRESS: bool = false;
 
-impl Verbs {
-    pub(super) fn create_rc_qp(&mut self, attr: &QpInitAttr<'_, Self>) -> Result<Qp> {
+    type Qp = Qp;
+
+    fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(Qp, u32)> {
         let operations = &self.device.context.ops;
         let (Some(post_send), Some(post_receive)) = (operations.post_send, operations.post_recv)
         else {
             return Err(Error::unsupported("the device's driver cannot post work"));
         };
-        let (post_send, reordered) = match self.device.is_soft_iwarp() {
+        let (post_send, reordered) = match self.device.quirks.reorders_reads {
             true => (soft_iwarp::post_send as PostSend, attr.requests.posts + 1),
             false => (post_send, 0),
         };
-        let spare_requests = match self.device.has_endpoint_windows() {
+        let spare_requests = match self.device.has_endpoint_mws() {
             true => SPARE_REQUESTS,
             false => 2 + u32::from(self.device.iwarp),
         };
@@ -107,7 +98,7 @@ impl Verbs {
         let receives = self.reserve(attr.recv_cq, capacity.max_recv_wr, attr.srq);
         let receives = receives.inspect_err(|_| self.release(requests.0))?;
         let room = [requests.0, receives.0];
-        let handle = self.allocate_qp(attr, capacity, [requests.1, receives.1]);
+        let handle = self.allocate_qp(&attr, capacity, [requests.1, receives.1]);
         let (handle, granted) = handle.map_err(|error| {
             room.into_iter().for_each(|side| self.release(side));
             self.device.refused("a queue pair", DAT_RESOURCE_TEP, error)
@@ -117,7 +108,8 @@ impl Verbs {
             context: attr.context,
             handle: handle.clone(),
             cq_sets: room.map(|side| side.key),
-            connection: None,
+            conn: ConnId::default(),
+            is_in_error: None,
             stage: Stage::Unconnected,
             requests_finished: false,
             last_wqe_reached: false,
@@ -127,19 +119,51 @@ impl Verbs {
             scratch: attr.pd.scratch.clone(),
         };
         self.qps.insert(handle.qp_num, state);
-        Ok(Qp {
+        let qp = Qp {
             raw: Borrowed(handle.raw()),
             post_send,
-            posts_through_kernel: self.posts_through_kernel,
+            posts_through_kernel: self.device.quirks.posts_through_kernel,
             post_receive,
             qp_num: handle.qp_num,
-            depth: granted.max_send_wr - spare_requests,
             inline_bytes: granted.max_inline_data,
             handle,
             room,
-        })
+        };
+        Ok((qp, granted.max_send_wr - spare_requests))
     }
 
+    fn qp_num(&self, qp: &Qp) -> u32 {
+        qp.qp_num
+    }
+
+    #[inline(always)]
+    fn post_send(&mut self, qp: &mut Qp, request: SendWr<'_>) -> Result<Posted, PostError> {
+        match self.device.iwarp {
+            true => self.post_on_iwarp(qp, &{ request })?,
+            false => qp.post(request, self.inline_limit(qp))?,
+        }
+        Ok(Posted::Queued)
+    }
+
+    #[inline(always)]
+    fn post_recv(&mut self, qp: &mut Qp, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
+        self.device.with_scatter_list(
+            segments,
+            #[inline(always)]
+            move |list| qp.receive(wr_id, list),
+        )
+    }
+
+    fn flush(&mut self, qp: &mut Qp, last_wr: Option<LastWr>) {
+        self.take_last_wcs(qp, last_wr);
+    }
+
+    fn destroy_qp(&mut self, qp: Qp) {
+        qp.room.into_iter().for_each(|side| self.release(side));
+    }
+}
+
+impl Verbs {
     /// Returns it with its capacity. No query gives the limit on inline data, and mlx5 counts
     /// `max_qp_wr` in fractions of a request. So `EINVAL`, which is how drivers say "too large", is
     /// answered by asking for fewer entries, and then for less inline.
@@ -181,13 +205,7 @@ impl Verbs {
             let (qp_num, bytes) = (handle.qp_num, capacity.max_inline_data);
             log::debug!(target: "util", "QP {qp_num} sends at most {bytes} bytes inline");
         }
-        // Receives can be posted from this state on. It comes from the adapter's own identifier.
-        handle.modify(self.anchor.transition(ibv_qp_state::IBV_QPS_INIT)?)?;
+        handle.modify(&self.to_init)?;
         Ok((handle, capacity))
-    }
-
-    pub(super) fn destroy_rc_qp(&mut self, qp: Qp) {
-        self.stop_link(&qp, None);
-        qp.room.into_iter().for_each(|side| self.release(side));
     }
 }

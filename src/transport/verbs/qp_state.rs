@@ -1,101 +1,105 @@
-//! What the transport remembers of each queue pair and each connection identifier.
+//! What the transport remembers of each queue pair, and the steps by which a CM moves it on.
 
 use super::{
-    Verbs,
-    cm::rdma::id::{ConnLimits, ConnParam, Id, IdToken},
-    mr::Scratch,
-    owned::Shared,
-    post::PostSend,
-    receipts::HeldWrites,
+    Verbs, mr::Scratch, owned::Shared, post::PostSend, qp::Transition, receipts::HeldWrites,
     soft_iwarp::ReadOrder,
 };
-use crate::transport::{Ending, Notice, Remote};
+use crate::transport::{CmEvent, ConnId, Ending};
 use rdma_sys::ibv_qp;
-use std::{net::SocketAddr, time::Instant};
 
-/// A queue pair that has not been stopped.
+/// A queue pair that has not been flushed.
 pub struct QpState {
     pub context: usize,
     pub handle: Shared<ibv_qp>,
     /// For requests, and for receives.
     pub cq_sets: [usize; 2],
-    pub connection: Option<(IdToken, Id)>,
+    /// Meaningful once it is past `Unconnected`.
+    pub conn: ConnId,
     pub stage: Stage,
-    /// A marker behind the last request has succeeded.
+    /// Once it has been put in the error state, whether that worked.
+    pub is_in_error: Option<bool>,
+    /// `InternalWr::Finished` has succeeded.
     pub requests_finished: bool,
-    /// The device will take no more receives from the shared queue for it.
+    /// The device will take no more receives from the SRQ for it.
     pub last_wqe_reached: bool,
     pub read_order: ReadOrder,
     pub post_send: PostSend,
     pub receipts: HeldWrites,
-    /// Its zone's.
+    /// Its PD's.
     pub scratch: Option<Scratch>,
 }
 
+/// How far its connection has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     Unconnected,
-    /// Looking for the peer's address, and then for the route.
-    Resolving(Attempt),
-    /// Our request or our accept is out.
-    Offered {
-        active: bool,
-    },
+    /// The active side, until the peer accepts.
+    Connecting,
+    /// The passive side, until the peer confirms. Data may already arrive.
+    Accepting,
     Connected,
-    /// A graceful disconnect waits for its marker.
+    /// A graceful disconnect waits for the send queue to drain.
     Finishing,
-    /// A graceful disconnect waits, until this time, for the peer's answer.
-    Closing(Instant),
-    /// The consumer has been told.
+    /// A graceful disconnect waits for the peer's answer, and still takes what the peer has sent.
+    Closing,
     Ended {
         carried_data: bool,
     },
 }
 
-pub struct Attempt {
-    pub peer: SocketAddr,
-    pub param: ConnParam,
-    pub retries_used: u32,
-    pub port_retries_used: u32,
-}
-
-/// What an identifier is for.
-pub enum Role {
-    Listener {
-        context: usize,
-    },
-    /// A request that has had no answer yet.
-    Requested {
-        id: Id,
-        limits: ConnLimits,
-        scratch: Option<Remote>,
-    },
-    /// The connection of the link with this number.
-    Connection(u32),
-    /// Kept until the peer answers, so that the kernel repeats a lost disconnect request.
-    Farewell {
-        _id: Id,
-    },
-}
-
 impl Stage {
     /// Whether the queue pair can have moved data.
-    pub fn carries_data(&self) -> bool {
+    pub fn carries_data(self) -> bool {
         match self {
-            Self::Unconnected | Self::Resolving(_) => false,
-            Self::Offered { active } => !active,
-            Self::Connected | Self::Finishing | Self::Closing(_) => true,
-            Self::Ended { carried_data } => *carried_data,
+            Self::Unconnected | Self::Connecting => false,
+            Self::Accepting | Self::Connected | Self::Finishing | Self::Closing => true,
+            Self::Ended { carried_data } => carried_data,
         }
     }
 }
 
 impl Verbs {
-    pub(super) fn new_token(&mut self) -> IdToken {
-        self.last_token += 1;
-        self.last_token
+    pub(super) fn stage(&self, qp_num: u32) -> Option<Stage> {
+        Some(self.qps.get(&qp_num)?.stage)
     }
 
-    /// Moves a link on, and returns the phase that it was in.
+    /// Gives a queue pair to a connection, which its events then name.
+    pub(super) fn attach(&mut self, qp_num: u32, conn: ConnId, stage: Stage) {
+        if let Some(state) = self.qps.get_mut(&qp_num) {
+            (state.conn, state.stage) = (conn, stage);
+        }
+    }
+
+    /// Takes a queue pair through INIT, RTR and RTS, within the device's limits on reads.
+    pub(super) fn make_ready(&self, qp_num: u32, mut steps: [Transition; 3]) -> Result<(), Ending> {
+        let [_, (to_rtr, _), (to_rts, _)] = &mut steps;
+        to_rtr.max_dest_rd_atomic = to_rtr.max_dest_rd_atomic.min(self.device.reads_in());
+        to_rts.max_rd_atomic = to_rts.max_rd_atomic.min(self.device.reads_out());
+        let qp = &self.qps.get(&qp_num).ok_or(Ending::Closed)?.handle;
+        steps
+            .iter()
+            .try_for_each(|step| qp.modify(step))
+            .map_err(|error| {
+                let remedy = "check the port's state and address with `dapl doctor`";
+                let cause = format!(
+                    "{} cannot ready a queue pair: {error}; {remedy}",
+                    self.device
+                );
+                Ending::Broken(cause.into())
+            })
+    }
+
+    /// Reports a connection. On the active side `qualifier` is ours.
+    pub(super) fn establish(&mut self, qp_num: u32, qualifier: u64, private_data: Vec<u8>) {
+        self.enter(qp_num, Stage::Connected);
+        self.report(CmEvent::Established {
+            conn: self.qps[&qp_num].conn,
+            qualifier,
+            private_data,
+        });
+    }
+
+    /// Returns the stage that it was in.
     pub(super) fn enter(&mut self, qp_num: u32, stage: Stage) -> Option<Stage> {
         let state = self.qps.get_mut(&qp_num)?;
         let requests = state.cq_sets[0];
@@ -104,7 +108,7 @@ impl Verbs {
             self.wcs.entries.extend(state.receipts.give_up());
         }
         let set = &mut self.cq_sets[requests];
-        for (stage, change) in [(&state.stage, 1), (&before, -1)] {
+        for (stage, change) in [(stage, 1), (before, -1)] {
             let count = match stage {
                 Stage::Connected => &mut set.connected,
                 Stage::Finishing => &mut set.finishing,
@@ -124,10 +128,10 @@ impl Verbs {
         if matches!(state.stage, Stage::Ended { .. }) {
             return;
         }
-        let (endpoint, cq_sets) = (state.context, state.cq_sets);
+        let (conn, cq_sets) = (state.conn, state.cq_sets);
         let carried_data = state.stage.carries_data();
         self.enter(qp_num, Stage::Ended { carried_data });
         cq_sets.into_iter().for_each(|key| self.drain(key));
-        self.notices.push_back(Notice::Ended { endpoint, ending });
+        self.report(CmEvent::Ended(conn, ending));
     }
 }

@@ -4,18 +4,18 @@
 //! placed all that came before, so we hold such a completion back and post one: a receipt.
 
 use super::{Verbs, post::InternalWr, qp::Qp, qp_state::QpState, soft_iwarp::precedes};
-use crate::transport::{Opcode, PostError, Remote, SendWr, Sge, WqType, WrId, take_scratch};
+use crate::transport::{Opcode, PostError, Remote, SendWr, Sge, WqType, WrId};
 use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
 use std::collections::VecDeque;
 
 /// The read that serves as a receipt.
 #[derive(Clone, Copy)]
-pub struct Probe {
+pub struct ReceiptRead {
     pub source: Remote,
     pub sink: Option<Sge>,
 }
 
-impl Probe {
+impl ReceiptRead {
     /// Needs no key, though some adapters refuse one of 0.
     const EMPTY: Self = Self {
         source: Remote { address: 0, key: 1 },
@@ -26,7 +26,7 @@ impl Probe {
 #[derive(Default)]
 pub struct HeldWrites {
     /// `None` if the connection cannot give any. The device's word then stands.
-    probe: Option<Probe>,
+    read: Option<ReceiptRead>,
     /// No request that the consumer will see complete has followed the latest write.
     has_written: bool,
     /// The requests that may complete only with a receipt, oldest first.
@@ -54,7 +54,7 @@ impl HeldWrites {
     /// The connection is ending. A write that the device has completed was probably placed, and
     /// its target may have closed for that very reason.
     pub fn give_up(&mut self) -> impl Iterator<Item = ibv_wc> {
-        self.probe = None;
+        self.read = None;
         self.awaiting.clear();
         self.covered = 0;
         self.held.drain(..)
@@ -72,8 +72,8 @@ impl QpState {
         }
         reported.extend(std::iter::from_fn(|| receipts.release()));
         let is_due = !receipts.held.is_empty() && receipts.covered == 0;
-        let ask = |probe| self.handle.post_receipt(self.post_send, probe).is_ok();
-        if has_failed || is_due && !receipts.probe.is_some_and(ask) {
+        let ask = |read| self.handle.post_receipt(self.post_send, read).is_ok();
+        if has_failed || is_due && !receipts.read.is_some_and(ask) {
             reported.extend(receipts.give_up());
         } else if is_due {
             receipts.covered = receipts.awaiting.len();
@@ -87,18 +87,14 @@ impl Verbs {
         Some(self.qps.get(&qp_num)?.scratch.as_ref()?.for_peer())
     }
 
-    pub(super) fn take_scratch(&self, private_data: &mut Vec<u8>) -> Option<Remote> {
-        take_scratch(Some(private_data).filter(|_| self.device.iwarp)?)
-    }
-
     /// `theirs` is what came with the peer's private data. An adapter could read it only into
     /// memory that the peer may write, so with Soft-iWARP at just one end there are no receipts.
-    pub(super) fn choose_probe(&mut self, qp_num: u32, theirs: Option<Remote>) {
-        let is_adapter = self.device.iwarp && !self.device.is_soft_iwarp();
+    pub(super) fn choose_receipt_read(&mut self, qp_num: u32, theirs: Option<Remote>) {
+        let is_adapter = self.device.iwarp && !self.device.quirks.mishandles_empty_reads;
         if let Some(state) = self.qps.get_mut(&qp_num) {
-            state.receipts.probe = match (theirs, &state.scratch) {
-                (None, _) if is_adapter => Some(Probe::EMPTY),
-                (Some(source), Some(ours)) => Some(Probe {
+            state.receipts.read = match (theirs, &state.scratch) {
+                (None, _) if is_adapter => Some(ReceiptRead::EMPTY),
+                (Some(source), Some(ours)) => Some(ReceiptRead {
                     source,
                     sink: Some(ours.sink()),
                 }),
@@ -110,12 +106,12 @@ impl Verbs {
     #[cold]
     #[inline(never)]
     pub(super) fn post_on_iwarp(&mut self, qp: &Qp, request: &SendWr<'_>) -> Result<(), PostError> {
-        match self.device.is_soft_iwarp() {
+        match self.device.quirks.reorders_reads {
             true => self.post_on_soft_iwarp(qp, *request)?,
             false => qp.post(*request, self.inline_limit(qp))?,
         }
         let state = self.qps.get_mut(&qp.qp_num);
-        if let Some(state) = state.filter(|state| state.receipts.probe.is_some()) {
+        if let Some(state) = state.filter(|state| state.receipts.read.is_some()) {
             state.receipts.note(request);
         }
         Ok(())

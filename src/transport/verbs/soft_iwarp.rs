@@ -12,20 +12,16 @@ use crate::{
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
 use std::{collections::VecDeque, ffi::c_int};
 
-/// rdma_cm picks a port without regard to TCP's, but this driver binds a TCP socket to it. Where
-/// one is taken, we try this many others.
-pub const PORT_RETRIES: u32 = 32;
-
 /// One queue pair's outstanding reads, and the completions that have overtaken them. Oldest first.
 pub struct ReadOrder {
     reads: VecDeque<WrId>,
     held: VecDeque<ibv_wc>,
 }
 
-/// A marker comes after every request.
+/// An `InternalWr` comes after every request.
 pub fn precedes(wr_id: WrId, other: WrId) -> bool {
-    let is_marker = |wr_id: WrId| wr_id.wq_type() == WqType::Internal;
-    !is_marker(wr_id) && (is_marker(other) || other.since(wr_id) < wr_id.since(other))
+    let is_internal = |wr_id: WrId| wr_id.wq_type() == WqType::Internal;
+    !is_internal(wr_id) && (is_internal(other) || other.since(wr_id) < wr_id.since(other))
 }
 
 impl ReadOrder {
@@ -54,7 +50,7 @@ impl ReadOrder {
     }
 }
 
-/// Takes the place of the driver's function, for the reason that `Verbs::sending` gives.
+/// Takes the place of the driver's function, which `raises_sigpipe`.
 ///
 /// # Safety
 /// As for `ibv_post_send`.
@@ -70,10 +66,9 @@ pub unsafe extern "C" fn post_send(
 }
 
 impl Verbs {
-    /// Runs a driver's call that may send. Soft-iWARP writes to its socket in the caller's thread,
-    /// which gets `SIGPIPE` if the peer has gone.
+    /// Runs a driver's call that may send, on a device that perhaps `raises_sigpipe`.
     pub(super) fn sending<R>(&self, call: impl FnOnce() -> R) -> R {
-        match self.device.is_soft_iwarp() {
+        match self.device.quirks.raises_sigpipe {
             true => without_signal(libc::SIGPIPE, call),
             false => call(),
         }

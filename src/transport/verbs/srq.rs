@@ -4,12 +4,12 @@ use super::{
     Verbs,
     mr::Pd,
     owned::{Owned, Shared, check},
-    post::PostReceive,
+    post::PostRecv,
 };
 use crate::{
     abi::DAT_RESOURCE_SRQ,
     error::{Error, Result},
-    transport::{Depth, Notice},
+    transport::{AsyncEvent::*, Depth, PostError, Sge, SrqOps, TransportEvent, WrId},
 };
 use ibv_srq_attr_mask as Mask;
 use rdma_sys::*;
@@ -17,7 +17,7 @@ use std::{ffi::c_int, io, ptr::null_mut, sync::Arc};
 
 pub struct Srq {
     pub(super) handle: Shared<ibv_srq>,
-    pub(super) post_receive: PostReceive<ibv_srq>,
+    pub(super) post_receive: PostRecv<ibv_srq>,
     pub(super) context: usize,
     /// What the device gave, which may be more than was asked for.
     pub(super) posts: u32,
@@ -33,15 +33,12 @@ impl Srq {
         // SAFETY: the queue is alive.
         check(unsafe { ibv_modify_srq(self.handle.raw(), &mut attributes, mask.0 as c_int) })
     }
-
-    pub(super) fn arm(&self, mark: u32) -> Result<()> {
-        let armed = self.modify(Mask::IBV_SRQ_LIMIT, 0, mark);
-        armed.map_err(|error| Error::system("set the watermark of a shared receive queue", error))
-    }
 }
 
-impl Verbs {
-    pub(super) fn create_shared(&mut self, context: usize, pd: &Pd, depth: Depth) -> Result<Srq> {
+impl SrqOps for Verbs {
+    type Srq = Srq;
+
+    fn create_srq(&mut self, context: usize, pd: &Pd, depth: Depth) -> Result<Srq> {
         let lacking = || Error::unsupported(format_args!("{} has no SRQs", self.device));
         let post_receive = self.device.context.ops.post_srq_recv.ok_or_else(lacking)?;
         let mut attributes = ibv_srq_init_attr {
@@ -69,7 +66,7 @@ impl Verbs {
         })
     }
 
-    pub(super) fn grow_shared(&mut self, srq: &mut Srq, posts: u32) -> Result<()> {
+    fn grow_srq(&mut self, srq: &mut Srq, posts: u32) -> Result<()> {
         if posts <= srq.posts {
             return Ok(());
         }
@@ -89,12 +86,29 @@ impl Verbs {
         Ok(())
     }
 
-    pub(super) fn destroy_shared(&mut self, srq: Srq) {
+    fn arm_srq(&mut self, srq: &mut Srq, mark: u32) -> Result<()> {
+        let armed = srq.modify(Mask::IBV_SRQ_LIMIT, 0, mark);
+        armed.map_err(|error| Error::system("set the watermark of a shared receive queue", error))
+    }
+
+    #[inline(always)]
+    fn post_srq_recv(
+        &mut self,
+        srq: &mut Srq,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
+        self.device.with_scatter_list(
+            segments,
+            #[inline(always)]
+            move |list| srq.receive(wr_id, list),
+        )
+    }
+
+    fn destroy_srq(&mut self, srq: Srq) {
         self.srqs.remove(&srq.handle.raw().addr());
-        self.notices.retain(|notice| match notice {
-            Notice::LowWatermark { srq: other } | Notice::SrqFailed { srq: other, .. } => {
-                *other != srq.context
-            }
+        self.events.retain(|event| match event {
+            TransportEvent::Async(SrqLimitReached(it) | SrqFailed(it, _)) => *it != srq.context,
             _ => true,
         });
     }

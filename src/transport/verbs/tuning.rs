@@ -1,34 +1,17 @@
-//! The variables that tune verbs, with the names and defaults of the reference's cma provider.
+//! The variables that tune queues, with the names and defaults of the reference's providers.
 
 use crate::settings::number;
-
-/// One step of finding a peer.
-#[derive(Clone, Copy)]
-pub struct Lookup {
-    pub timeout_ms: u32,
-    pub retries: u32,
-}
 
 pub struct Tuning {
     pub inline_bytes: u32,
     pub posts_per_queue: u32,
-    pub address: Lookup,
-    pub route: Lookup,
-    pub type_of_service: u8,
 }
 
 impl Tuning {
     pub fn from_environment() -> Self {
-        let lookup = |timeout, retries| Lookup {
-            timeout_ms: number(timeout, 1..=86_400_000).unwrap_or(4000),
-            retries: number(retries, 0..=1_000_000).unwrap_or(15),
-        };
         Self {
             inline_bytes: number("DAPL_MAX_INLINE", 0..=65_536).unwrap_or(64),
             posts_per_queue: number("DAPL_WR_MAX", 1..=u32::MAX).unwrap_or(u32::MAX),
-            address: lookup("DAPL_CM_ARP_TIMEOUT_MS", "DAPL_CM_ARP_RETRY_COUNT"),
-            route: lookup("DAPL_CM_ROUTE_TIMEOUT_MS", "DAPL_CM_ROUTE_RETRY_COUNT"),
-            type_of_service: number("DAPL_CM_TOS", 0..=255).unwrap_or(0) as u8,
         }
     }
 }

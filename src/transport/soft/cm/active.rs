@@ -1,22 +1,22 @@
 //! The side that connects.
 
 use super::{
+    SocketCm, Subject,
     greeting::{self, Failure, Greeting},
+    links::introduce,
     mpa::{Enhanced, Mpa},
     new_socket,
 };
 use crate::{
-    error::{Error, Result},
     sys::{Private, Readiness},
     transport::{
-        Ending, REJECT_PREFIX,
+        ConnId, Ending, cma,
         soft::{
-            Soft, Token,
+            Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
+            link::Link,
             message::{Frame, NOWHERE, Op},
-            qp::Phase,
             shm::{Channel, Process},
-            timers::Timer,
         },
     },
 };
@@ -30,27 +30,50 @@ use std::{
 
 /// Programs such as dtest give out their address just before they listen, and on a real device
 /// finding the route takes longer than that. So a closed port is tried again after each of these.
-const REDIAL_MILLISECONDS: [u64; 7] = [2, 4, 8, 16, 32, 64, 128];
+const RETRY_MILLISECONDS: [u64; 7] = [2, 4, 8, 16, 32, 64, 128];
 
 /// What the consumer asked for.
 pub struct Call {
+    qp: usize,
     peer: SocketAddr,
     request: Mpa,
-    redials: usize,
+    retries_used: usize,
 }
 
-pub struct Dial {
-    socket: Private<Socket>,
+/// A connect that has had no reply.
+pub struct Attempt {
     call: Call,
+    /// `None` between two tries.
+    handshake: Option<Handshake>,
+}
+
+struct Handshake {
+    socket: Private<Socket>,
     /// Not until TCP has connected.
     is_sent: bool,
     channel: Option<Channel>,
     reply: Greeting,
 }
 
-impl Dial {
-    pub fn socket(&self) -> &Socket {
-        &self.socket
+impl Call {
+    pub fn new(qp: usize, peer: SocketAddr, private_data: &[u8]) -> Self {
+        let request = Mpa {
+            enhanced: Some(Enhanced {
+                reads_in: MOST_RESPONSES,
+                reads_out: READ_DEPTH,
+                peer_to_peer: true,
+                ready_by_write: true,
+                ready_by_read: false,
+            }),
+            private_data: private_data.to_vec(),
+            ..Mpa::default()
+        };
+        Self {
+            qp,
+            peer,
+            request,
+            retries_used: 0,
+        }
     }
 }
 
@@ -66,99 +89,87 @@ fn ending_for(error: &io::Error) -> Ending {
     }
 }
 
-impl Soft {
-    pub(in crate::transport::soft) fn dial(
-        &mut self,
-        index: usize,
-        peer: SocketAddr,
-        private_data: &[u8],
-    ) -> Result<()> {
-        let request = Mpa {
-            enhanced: Some(Enhanced {
-                reads_in: MOST_RESPONSES,
-                reads_out: READ_DEPTH,
-                peer_to_peer: true,
-                ready_by_write: true,
-                ready_by_read: false,
-            }),
-            private_data: private_data.to_vec(),
-            ..Mpa::default()
-        };
-        self.place_call(
-            index,
-            Call {
-                peer,
-                request,
-                redials: 0,
-            },
-        )
-        .map_err(|error| Error::system("set up a connection", error))
+/// The peer's accept, or how the attempt has ended.
+fn accepted(peer: SocketAddr, reply: Result<Mpa, Failure>) -> Result<Mpa, Ending> {
+    match reply {
+        Ok(reply) if reply.reject => return Err(cma::ending_of_reject(&reply.private_data)),
+        Ok(reply) if !reply.markers => return Ok(reply),
+        Ok(_) => log::error!(
+            "connect: the peer wants MPA markers, which we do not send; turn them off there"
+        ),
+        Err(Failure::Closed) => {}
+        Err(Failure::Socket(error)) => return Err(ending_for(&error)),
+        Err(Failure::Invalid(why)) => {
+            log::error!("connect to {peer}: {why}; check what listens on that port")
+        }
+        Err(Failure::OtherVersion(cause)) => log::error!("connect: {cause}"),
     }
+    Err(Ending::Refused)
+}
 
-    fn place_call(&mut self, index: usize, call: Call) -> io::Result<()> {
-        let (socket, channel, process) = match self.dial_locally(index, &call)? {
+impl SocketCm {
+    pub(super) fn place_call(
+        &mut self,
+        soft: &mut Soft,
+        conn: ConnId,
+        call: Call,
+    ) -> io::Result<()> {
+        let (socket, channel, process) = match self.call_locally(soft, &call)? {
             Some((socket, channel, process)) => (socket, Some(channel), Some(process)),
             None => (self.bound_socket()?, None, None),
         };
-        let is_sent = channel.is_some();
-        if !is_sent {
-            match socket.connect(&call.peer.into()) {
-                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => {
-                    self.fail_call(index, call, &error);
-                    return Ok(());
-                }
-                _ => {}
-            }
+        let (subject, is_sent) = (Subject::Attempt(conn), channel.is_some());
+        if !is_sent
+            && let Err(error) = socket.connect(&call.peer.into())
+            && error.raw_os_error() != Some(libc::EINPROGRESS)
+        {
+            self.fail_call(soft, conn, call, &error);
+            return Ok(());
         }
         let interest = Readiness::IN | Readiness::OUT | Readiness::ET;
         self.reactor
             .control()
-            .add(&socket, Token::Dial.of(index), interest)?;
-        let reply = Greeting::from(process);
-        self.qps[index].phase = Phase::Dialing(Box::new(Dial {
+            .add(&socket, subject.token(), interest)?;
+        let handshake = Some(Handshake {
             socket,
-            call,
             is_sent,
             channel,
-            reply,
-        }));
+            reply: Greeting::from(process),
+        });
+        self.attempts.insert(conn, Attempt { call, handshake });
         if !is_sent {
-            self.set_timer(Timer::Handshake(index), self.settings.peer_timeout);
+            self.timers.set(subject, soft.settings.peer_timeout);
         }
         Ok(())
     }
 
     /// TCP did not connect.
-    fn fail_call(&mut self, index: usize, mut call: Call, error: &io::Error) {
-        if self.address.ip().is_loopback()
+    fn fail_call(&mut self, soft: &mut Soft, conn: ConnId, mut call: Call, error: &io::Error) {
+        if self.addressing.0.ip().is_loopback()
             && !call.peer.ip().is_loopback()
             && error.kind() == io::ErrorKind::InvalidInput
         {
             let cause = "an adapter on loopback reaches no other host; set DAPL_INTERFACE";
-            return self.end(index, Ending::Unreachable(cause.into()));
+            return soft.end(call.qp, Ending::Unreachable(cause.into()));
         }
         let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
-        let Some(&delay) = REDIAL_MILLISECONDS.get(call.redials).filter(|_| is_refused) else {
-            return self.end(index, ending_for(error));
+        let Some(&delay) = RETRY_MILLISECONDS
+            .get(call.retries_used)
+            .filter(|_| is_refused)
+        else {
+            return soft.end(call.qp, ending_for(error));
         };
-        call.redials += 1;
-        self.qps[index].phase = Phase::Redialing(Box::new(call));
-        self.timers.cancel(Timer::Handshake(index));
-        self.set_timer(Timer::Redial(index), Duration::from_millis(delay));
-    }
-
-    pub(in crate::transport::soft) fn redial(&mut self, index: usize) {
-        if let Phase::Redialing(call) = std::mem::replace(&mut self.qps[index].phase, Phase::Idle)
-            && let Err(error) = self.place_call(index, *call)
-        {
-            self.end(index, ending_for(&error));
-        }
+        call.retries_used += 1;
+        let handshake = None;
+        self.attempts.insert(conn, Attempt { call, handshake });
+        self.timers
+            .set(Subject::Attempt(conn), Duration::from_millis(delay));
     }
 
     /// `None` unless an adapter of this user's, on this host, listens there for shared memory.
-    fn dial_locally(
-        &mut self,
-        index: usize,
+    fn call_locally(
+        &self,
+        soft: &mut Soft,
         call: &Call,
     ) -> io::Result<Option<(Private<Socket>, Channel, Process)>> {
         if self.segment_file.is_none() {
@@ -171,14 +182,18 @@ impl Soft {
             return Ok(None);
         };
         let (channel, file) = Channel::create()?;
-        self.introduce(index, &channel);
+        introduce(soft, call.qp, &channel);
         let files: Vec<_> = self
             .segment_file
             .iter()
             .chain([&file])
             .map(AsFd::as_fd)
             .collect();
-        match greeting::send(&socket, &call.request, Some((self.address.ip(), &files))) {
+        match greeting::send(
+            &socket,
+            &call.request,
+            Some((self.addressing.0.ip(), &files)),
+        ) {
             // The listener has just gone, as reading will find.
             Err(error) if ending_for(&error) == Ending::Refused => {}
             outcome => outcome?,
@@ -186,17 +201,8 @@ impl Soft {
         Ok(Some((socket, channel, process)))
     }
 
-    fn take_dial(&mut self, index: usize) -> Option<Box<Dial>> {
-        let Phase::Dialing(dial) = std::mem::replace(&mut self.qps[index].phase, Phase::Idle)
-        else {
-            return None;
-        };
-        self.reactor.control().remove(&dial.socket);
-        Some(dial)
-    }
-
     fn bound_socket(&self) -> io::Result<Private<Socket>> {
-        let socket = new_socket(Domain::for_address(self.address))?;
+        let socket = new_socket(Domain::for_address(self.addressing.0))?;
         // The port is then picked for the pair of addresses, so there are far more to go round.
         let (on, size): (libc::c_int, _) = (1, size_of::<libc::c_int>() as u32);
         // SAFETY: the kernel reads `size` bytes.
@@ -211,90 +217,92 @@ impl Soft {
         };
         // A peer's listener may want this port while the closed connection still holds it.
         socket.set_reuse_address(true)?;
-        socket.bind(&self.address.into())?;
+        socket.bind(&self.addressing.0.into())?;
         Ok(socket)
     }
 
-    pub(in crate::transport::soft) fn serve_dial(&mut self, index: usize) {
-        if let Err(ending) = self.advance_dial(index) {
-            self.end(index, ending);
+    /// Dropping the result closes its socket.
+    pub(super) fn take_attempt(&mut self, conn: ConnId) -> Option<Attempt> {
+        let attempt = self.attempts.remove(&conn)?;
+        self.timers.cancel(Subject::Attempt(conn));
+        if let Some(handshake) = &attempt.handshake {
+            self.reactor.control().remove(&handshake.socket);
+        }
+        Some(attempt)
+    }
+
+    pub(super) fn expire_attempt(&mut self, soft: &mut Soft, conn: ConnId) {
+        let Some(Attempt { call, handshake }) = self.take_attempt(conn) else {
+            return;
+        };
+        let qp = call.qp;
+        if handshake.is_some() {
+            let cause = "the host does not answer; check it, the link and any firewall";
+            soft.end(qp, Ending::Unreachable(cause.into()));
+        } else if let Err(error) = self.place_call(soft, conn, call) {
+            soft.end(qp, ending_for(&error));
         }
     }
 
-    fn advance_dial(&mut self, index: usize) -> Result<(), Ending> {
-        let Some(Phase::Dialing(dial)) = self.qps.get_mut(index).map(|qp| &mut qp.phase) else {
-            return Ok(());
+    pub(super) fn serve_attempt(&mut self, soft: &mut Soft, conn: ConnId) {
+        let Some(Attempt {
+            call,
+            handshake: Some(handshake),
+        }) = self.attempts.get_mut(&conn)
+        else {
+            return;
         };
-        if !dial.is_sent {
-            match greeting::send(&dial.socket, &dial.call.request, None) {
-                Ok(()) => dial.is_sent = true,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+        if !handshake.is_sent {
+            match greeting::send(&handshake.socket, &call.request, None) {
+                Ok(()) => handshake.is_sent = true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) => {
-                    if let Some(dial) = self.take_dial(index) {
-                        self.fail_call(index, dial.call, &error);
+                    if let Some(attempt) = self.take_attempt(conn) {
+                        self.fail_call(soft, conn, attempt.call, &error);
                     }
-                    return Ok(());
+                    return;
                 }
             }
             // How long the peer's consumer may take is for the caller's timeout to say.
-            self.timers.cancel(Timer::Handshake(index));
+            self.timers.cancel(Subject::Attempt(conn));
         }
-        let reply = match dial.reply.read(&dial.socket, true) {
-            Ok(None) => return Ok(()),
-            Ok(Some(reply)) => reply,
-            Err(Failure::Closed) => return Err(Ending::Refused),
-            Err(Failure::Socket(error)) => return Err(ending_for(&error)),
-            Err(Failure::Invalid(why)) => {
-                log::error!(
-                    "connect to {}: {why}; check what listens on that port",
-                    dial.call.peer
-                );
-                return Err(Ending::Refused);
-            }
-            Err(Failure::OtherVersion(cause)) => {
-                log::error!("connect: {cause}");
-                return Err(Ending::Refused);
-            }
-        };
-        if reply.reject {
-            let data = reply.private_data.strip_prefix(&REJECT_PREFIX);
-            return Err(data.map_or(Ending::Refused, |data| Ending::Rejected(data.to_vec())));
-        } else if reply.markers {
-            log::error!(
-                "connect: the peer wants MPA markers, which we do not send; turn them off there"
-            );
-            return Err(Ending::Refused);
+        if let Some(reply) = handshake.reply.read(&handshake.socket, true).transpose()
+            && let Some(Attempt {
+                call,
+                handshake: Some(handshake),
+            }) = self.take_attempt(conn)
+        {
+            let established = accepted(call.peer, reply).and_then(|reply| {
+                let outcome = self.establish(soft, &call, handshake, reply);
+                outcome.map_err(|error| ending_for(&error))
+            });
+            established.unwrap_or_else(|ending| soft.end(call.qp, ending));
         }
-        self.finish_dial(index, reply)
-            .map_err(|error| ending_for(&error))
     }
 
-    fn finish_dial(&mut self, index: usize, reply: Mpa) -> io::Result<()> {
-        let Some(dial) = self.take_dial(index) else {
-            return Ok(());
-        };
-        let local_port = dial
-            .socket
-            .local_addr()?
-            .as_socket()
-            .map_or(0, |address| address.port());
-        self.attach(
-            index,
-            (dial.socket, dial.call.peer),
-            (&dial.reply, &reply),
-            dial.channel,
+    fn establish(
+        &mut self,
+        soft: &mut Soft,
+        call: &Call,
+        handshake: Handshake,
+        reply: Mpa,
+    ) -> io::Result<()> {
+        let local = handshake.socket.local_addr()?.as_socket();
+        self.make_link(
+            (soft, call.qp),
+            (handshake.socket, call.peer),
+            (&handshake.reply, &reply),
+            handshake.channel,
         )?;
-        let qp = &mut self.qps[index];
+        let qp = &mut soft.qps[call.qp];
         qp.outbound.may_send = true;
-        if let Some(link) = qp
-            .link
-            .as_mut()
-            .filter(|_| reply.enhanced.is_some_and(|it| it.peer_to_peer))
-        {
-            link.transmit(&Frame::message(Op::Write, NOWHERE, 0), &[]);
+        let must_say_ready = reply.enhanced.is_some_and(|it| it.peer_to_peer);
+        if let Some(link) = qp.link.as_mut().filter(|_| must_say_ready) {
+            link.send(&Frame::message(Op::Write, NOWHERE, 0), &[]);
         }
-        self.establish(index, local_port, reply.private_data);
-        self.serve(index);
+        let qualifier = local.map_or(0, |address| address.port().into());
+        soft.establish(call.qp, qualifier, reply.private_data);
+        soft.serve(call.qp);
         Ok(())
     }
 }

@@ -3,13 +3,13 @@
 //! Over TCP it is an MPA frame. Over a local socket a hello comes first, with the version of the
 //! shared-memory format and the sender's address, and the files to map travel with it.
 
-use super::mpa::{Mpa, Parsed};
+use super::{
+    PRIVATE_DATA,
+    mpa::{Mpa, Parsed},
+};
 use crate::{
     sys::Private,
-    transport::{
-        REJECT_PREFIX,
-        soft::{limits::PRIVATE_DATA, shm::Process},
-    },
+    transport::{cma::REJECT_PREFIX, soft::shm::Process},
 };
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,

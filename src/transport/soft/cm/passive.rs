@@ -1,7 +1,9 @@
 //! The side that listens.
 
 use super::{
+    SocketCm, Subject,
     greeting::{self, Failure, Greeting},
+    links::introduce,
     mpa::{Enhanced, Mpa},
     new_socket,
 };
@@ -9,15 +11,13 @@ use crate::{
     error::{Error, Result},
     sys::{Private, Readiness},
     transport::{
-        Ending, Notice, REJECT_PREFIX,
+        CmEvent, cma,
         soft::{
-            Soft, Token,
+            Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
-            qp::Phase,
+            link::Link,
             shm::Channel,
-            timers::Timer,
         },
-        take_scratch,
     },
 };
 use socket2::{Domain, SockAddr, Socket};
@@ -29,13 +29,10 @@ use std::{
 };
 
 /// Connections that have not finished their request. One more evicts the oldest.
-const MOST_ARRIVALS: usize = 512;
+const MOST_UNREAD: usize = 512;
 const BACKLOG: i32 = 4096;
 const ACCEPTS_PER_TURN: usize = 64;
 const RETRY_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(100);
-/// MPA has the active side speak first. Without RFC 6581 it may have nothing to say, while the
-/// consumer here does, so after this long it is taken to be ready.
-const ASSUMED_READY: Duration = Duration::from_millis(50);
 
 pub struct Listener {
     context: usize,
@@ -52,9 +49,10 @@ pub struct Unread {
     since: Instant,
 }
 
-pub struct Incoming {
-    unread: Unread,
-    request: Mpa,
+/// A request that awaits the consumer's answer.
+pub struct Requested {
+    pub unread: Unread,
+    pub request: Mpa,
 }
 
 fn listening(domain: Domain, address: &SockAddr) -> io::Result<Private<Socket>> {
@@ -72,14 +70,12 @@ fn report_untaken(error: io::Error) {
     );
 }
 
-impl Soft {
-    pub(in crate::transport::soft) fn open_listener(
+impl SocketCm {
+    pub(super) fn open_listener(
         &mut self,
         context: usize,
-        port: u16,
+        mut address: SocketAddr,
     ) -> Result<(usize, u16)> {
-        let mut address = self.address;
-        address.set_port(port);
         let tcp = listening(Domain::for_address(address), &address.into())
             .map_err(|error| Error::listening(address, error))?;
         address = tcp
@@ -102,7 +98,7 @@ impl Soft {
                 ),
             }
         }
-        let token = Token::Listener.of(self.listeners.vacant_key());
+        let token = Subject::Listener(self.listeners.vacant_key()).token();
         for socket in &sockets {
             let added = self
                 .reactor
@@ -116,35 +112,35 @@ impl Soft {
         ))
     }
 
-    pub(in crate::transport::soft) fn close_listener(&mut self, index: usize) {
-        self.timers.cancel(Timer::Accept(index));
+    pub(super) fn close_listener(&mut self, index: usize) {
+        self.timers.cancel(Subject::Listener(index));
         for socket in self.listeners.remove(index).sockets {
             self.reactor.control().remove(&socket);
             // A child between `vfork` and `exec` may hold it for a moment yet.
             let _ = socket.shutdown(std::net::Shutdown::Both);
         }
         let orphans = self
-            .arrivals
+            .unread
             .iter()
             .filter(|(_, unread)| unread.listener == index);
         for orphan in orphans.map(|(index, _)| index).collect::<Vec<_>>() {
-            self.take_arrival(orphan);
+            self.take_unread(orphan);
         }
     }
 
-    pub(in crate::transport::soft) fn serve_listener(&mut self, index: usize) {
+    pub(super) fn serve_listener(&mut self, soft: &mut Soft, index: usize) {
         let sockets = self.listeners.get(index).map_or(0, |it| it.sockets.len());
         for which in 0..sockets {
-            if let Some(delay) = self.accept_some(index, which) {
-                self.set_timer(Timer::Accept(index), delay);
+            if let Some(delay) = self.accept_some(soft, index, which) {
+                self.timers.set(Subject::Listener(index), delay);
             }
         }
     }
 
     /// Returns when to come back, if connections are left waiting.
-    fn accept_some(&mut self, listener: usize, which: usize) -> Option<Duration> {
+    fn accept_some(&mut self, soft: &mut Soft, listener: usize, which: usize) -> Option<Duration> {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Err(error) = self.accept_one(listener, which) else {
+            let Err(error) = self.accept_one(soft, listener, which) else {
                 continue;
             };
             match error.raw_os_error() {
@@ -159,56 +155,57 @@ impl Soft {
         Some(Duration::ZERO)
     }
 
-    fn accept_one(&mut self, listener: usize, which: usize) -> io::Result<()> {
+    fn accept_one(&mut self, soft: &mut Soft, listener: usize, which: usize) -> io::Result<()> {
         let (socket, peer) = self.listeners[listener].sockets[which]
             .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
         let socket = Private::new(socket);
         let (peer, process) = match (peer.as_socket(), greeting::trusted_peer(&socket)) {
             (Some(peer), _) => (peer, None),
-            (None, Some(process)) => (self.address, Some(process)),
+            (None, Some(process)) => (self.addressing.0, Some(process)),
             (None, None) => return Ok(()),
         };
-        if self.arrivals.len() >= MOST_ARRIVALS
-            && let Some((oldest, _)) = self.arrivals.iter().min_by_key(|(_, unread)| unread.since)
+        if self.unread.len() >= MOST_UNREAD
+            && let Some((oldest, _)) = self.unread.iter().min_by_key(|(_, unread)| unread.since)
         {
             log::warn!(
-                "listen: {MOST_ARRIVALS} connections have sent no request, so the oldest are dropped; see what makes them"
+                "listen: {MOST_UNREAD} connections have sent no request, so the oldest are dropped; see what makes them"
             );
-            self.take_arrival(oldest);
+            self.take_unread(oldest);
         }
-        let token = Token::Unread.of(self.arrivals.vacant_key());
+        let token = Subject::Unread(self.unread.vacant_key()).token();
         self.reactor
             .control()
             .add(&socket, token, Readiness::IN | Readiness::ET)?;
         let greeting = Greeting::from(process);
-        let index = self.arrivals.insert(Unread {
+        let index = self.unread.insert(Unread {
             socket,
             peer,
             greeting,
             listener,
             since: Instant::now(),
         });
-        self.set_timer(Timer::Unread(index), self.settings.handshake_timeout);
-        self.serve_arrival(index);
+        self.timers
+            .set(Subject::Unread(index), soft.settings.handshake_timeout);
+        self.serve_unread(soft, index);
         Ok(())
     }
 
     /// Dropping the result closes the connection.
-    pub(in crate::transport::soft) fn take_arrival(&mut self, index: usize) -> Unread {
-        let unread = self.arrivals.remove(index);
+    pub(super) fn take_unread(&mut self, index: usize) -> Unread {
+        let unread = self.unread.remove(index);
         self.reactor.control().remove(&unread.socket);
-        self.timers.cancel(Timer::Unread(index));
+        self.timers.cancel(Subject::Unread(index));
         unread
     }
 
-    pub(in crate::transport::soft) fn serve_arrival(&mut self, index: usize) {
-        let Some(unread) = self.arrivals.get_mut(index) else {
+    pub(super) fn serve_unread(&mut self, soft: &mut Soft, index: usize) {
+        let Some(unread) = self.unread.get_mut(index) else {
             return;
         };
         let Some(outcome) = unread.greeting.read(&unread.socket, false).transpose() else {
             return;
         };
-        let mut unread = self.take_arrival(index);
+        let mut unread = self.take_unread(index);
         match outcome {
             Ok(request) if request.markers => {
                 log::error!(
@@ -220,14 +217,13 @@ impl Soft {
                 if let Some(address) = unread.greeting.address() {
                     unread.peer.set_ip(address);
                 }
-                take_scratch(&mut request.private_data);
-                self.catch_up();
-                self.notices.push_back(Notice::ConnRequest {
-                    listener: self.listeners[unread.listener].context,
-                    peer: unread.peer,
-                    private_data: std::mem::take(&mut request.private_data),
-                    incoming: Box::new(Incoming { unread, request }),
-                });
+                cma::take_scratch(&mut request.private_data);
+                soft.catch_up();
+                let (conn, data) = (self.new_conn(), std::mem::take(&mut request.private_data));
+                let listener = self.listeners[unread.listener].context;
+                let event = CmEvent::Request(listener, cma::request(conn, unread.peer, data));
+                soft.events.push_back(event.into());
+                self.requests.insert(conn, Requested { unread, request });
             }
             Err(Failure::OtherVersion(cause)) => {
                 log::error!("listen: {cause}");
@@ -265,7 +261,7 @@ impl Soft {
         }
     }
 
-    fn send_reject(&self, unread: &Unread, request: &Mpa, private_data: Vec<u8>) {
+    pub(super) fn send_reject(&self, unread: &Unread, request: &Mpa, private_data: Vec<u8>) {
         let reply = Mpa {
             reject: true,
             ..Self::reply_to(request, private_data)
@@ -273,52 +269,18 @@ impl Soft {
         let local = unread
             .greeting
             .process
-            .map(|_| (self.address.ip(), &[][..]));
+            .map(|_| (self.addressing.0.ip(), &[][..]));
         let _ = greeting::send(&unread.socket, &reply, local);
     }
 
-    pub(in crate::transport::soft) fn refuse(
+    /// Returns whether the peer will speak first.
+    pub(super) fn send_accept(
         &mut self,
-        incoming: Incoming,
-        private_data: Option<&[u8]>,
-    ) {
-        let data = private_data.map(|data| [&REJECT_PREFIX, data].concat());
-        self.send_reject(
-            &incoming.unread,
-            &incoming.request,
-            data.unwrap_or_default(),
-        );
-    }
-
-    pub(in crate::transport::soft) fn answer(
-        &mut self,
-        index: usize,
-        incoming: Incoming,
+        soft: &mut Soft,
+        qp: usize,
+        Requested { unread, request }: Requested,
         private_data: &[u8],
-    ) {
-        let awaits_ready = incoming.request.enhanced.is_some_and(|it| it.peer_to_peer);
-        if let Err(error) = self.send_accept(index, incoming, private_data) {
-            let ending = match error.raw_os_error() {
-                Some(libc::EPIPE | libc::ECONNRESET) => Ending::Closed,
-                _ => Ending::Broken(Error::system_cause("accept", error).into()),
-            };
-            return self.end(index, ending);
-        }
-        if awaits_ready {
-            self.qps[index].phase = Phase::AwaitingReady;
-            self.set_timer(Timer::Handshake(index), self.settings.handshake_timeout);
-        } else {
-            self.establish(index, 0, Vec::new());
-            self.set_timer(Timer::Speak(index), ASSUMED_READY);
-        }
-    }
-
-    fn send_accept(
-        &mut self,
-        index: usize,
-        Incoming { unread, request }: Incoming,
-        private_data: &[u8],
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         let Unread {
             socket,
             peer,
@@ -332,11 +294,13 @@ impl Soft {
         let channel = file.map(Channel::join).transpose()?;
         channel
             .iter()
-            .for_each(|channel| self.introduce(index, channel));
-        self.attach(index, (socket, peer), (&greeting, &request), channel)?;
+            .for_each(|channel| introduce(soft, qp, channel));
+        self.make_link((soft, qp), (socket, peer), (&greeting, &request), channel)?;
         let files: Vec<_> = self.segment_file.iter().map(AsFd::as_fd).collect();
-        let local = greeting.process.map(|_| (self.address.ip(), &files[..]));
-        let socket = self.qps[index]
+        let local = greeting
+            .process
+            .map(|_| (self.addressing.0.ip(), &files[..]));
+        let socket = soft.qps[qp]
             .link
             .as_ref()
             .ok_or(io::ErrorKind::NotConnected)?
@@ -345,6 +309,7 @@ impl Soft {
             socket,
             &Self::reply_to(&request, private_data.to_vec()),
             local,
-        )
+        )?;
+        Ok(request.enhanced.is_some_and(|it| it.peer_to_peer))
     }
 }

@@ -10,7 +10,7 @@ use crate::{
         Access, Depth, Extent, Opcode, Remote, SendWr, Sge, WqType, WrHeader, WrId,
         soft::{
             keys::{Issuer, Scope},
-            link::Link,
+            link::{AnyLink, Link},
             message::{Frame, Op},
             shared_segment::SharedSegment,
             shm::harness as shm,
@@ -146,7 +146,7 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
             (frame, payload, damage)
         })
         .collect();
-    let (mut link, _peer): (Link, Box<dyn std::any::Any>) = match options & 1 {
+    let (mut link, _peer): (AnyLink, Box<dyn std::any::Any>) = match options & 1 {
         0 => tcp::link_that_was_sent(&frames),
         _ => shm::link_that_was_sent(&frames),
     };

@@ -10,10 +10,10 @@ use super::{
 use crate::{
     abi::*,
     transport::{
-        Access, RecvOpcode, Remote, Sge, Wc,
+        Access, RecvOpcode, Remote, Wc,
         soft::{
-            message::{CloseReason, Frame, Op, Sink, TerminateCode, take_in_steps},
-            span::{Span, Spans, scatter},
+            message::{CloseReason, Frame, Op, Sink, TerminateCode},
+            span::{Span, scatter},
         },
     },
 };
@@ -59,18 +59,24 @@ pub struct Inbound<'a> {
 }
 
 impl Sink for Inbound<'_> {
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason> {
-        spans.clear();
+    /// The cold calls get copies, so that a small send or write stays in registers.
+    #[inline(always)]
+    fn target(
+        &mut self,
+        frame: &Frame,
+        done: u32,
+        mut each: impl FnMut(Span),
+    ) -> Result<(), CloseReason> {
         self.progress.has_begun = true;
         match frame.op {
             Op::Write => {
-                spans.push(self.target_of_write(frame)?.split(done as usize).1);
+                each(self.target_of_write(frame)?.split(done as usize).1);
                 Ok(())
             }
-            Op::Send | Op::SendAndInvalidate => self.target_of_send(frame, done, spans),
+            Op::Send | Op::SendAndInvalidate => self.target_of_send(frame, done, each),
             Op::ReadResponse if receipt_in(frame).is_some() => Ok(()),
-            Op::ReadResponse => self.target_of_response(frame, done, spans),
-            _ => self.target_of_control(frame, done, spans),
+            Op::ReadResponse => self.target_of_response(&{ *frame }, done, each),
+            _ => self.target_of_control(&{ *frame }, done, each),
         }
     }
 
@@ -93,26 +99,9 @@ impl Sink for Inbound<'_> {
                 let length = std::mem::take(&mut progress.send_offset) + frame.length;
                 self.deliver(frame, length, RecvOpcode::Send);
             }
-            _ => return self.complete_other(frame),
+            _ => return self.complete_other(&{ *frame }),
         }
         Ok(())
-    }
-
-    /// Most small messages are a write, or a whole send that fits a receive of one segment.
-    #[inline(always)]
-    fn take(&mut self, frame: &Frame, payload: Span) -> Result<(), CloseReason> {
-        self.progress.has_begun = true;
-        match frame.op {
-            Op::Write => self.target_of_write(frame)?.fill(payload, true),
-            Op::Send if let Some(target) = self.target_of_whole_send(frame) => {
-                target.fill(payload, false);
-                self.common.messages += 1;
-                self.deliver(frame, frame.length, RecvOpcode::Send);
-                return Ok(());
-            }
-            _ => return take_in_steps(self, &{ *frame }, payload),
-        }
-        self.complete(frame)
     }
 }
 
@@ -127,24 +116,6 @@ impl Inbound<'_> {
         let (memory, scope) = (self.common.shared_segment.memory(), self.outbound.scope);
         let all = memory.span(place, frame.reach, scope, Access::REMOTE_WRITE)?;
         Ok(all.split(frame.length as usize).0)
-    }
-
-    /// `None` leaves it to `target_of_send`, which finds what is wrong, if anything is.
-    #[inline(always)]
-    fn target_of_whole_send(&self, frame: &Frame) -> Option<Span> {
-        let is_whole = frame.last && frame.address == 0 && self.progress.send_offset == 0;
-        let segment = self.receives.oldest_segment()?;
-        if !is_whole || self.progress.dropping || frame.length > segment.length {
-            return None;
-        }
-        let used = Sge {
-            length: frame.length,
-            ..segment
-        };
-        let memory = self.common.shared_segment.memory();
-        memory
-            .segment(used, self.receives.scope, Access::LOCAL_WRITE)
-            .ok()
     }
 
     /// Makes sure of a receive for the message that is beginning, unless it is to be dropped.
@@ -169,11 +140,12 @@ impl Inbound<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn target_of_send(
         &mut self,
         frame: &Frame,
         done: u32,
-        spans: &mut Spans,
+        each: impl FnMut(Span),
     ) -> Result<(), CloseReason> {
         let offset = self.progress.send_offset;
         let Some(end) = offset
@@ -198,7 +170,7 @@ impl Inbound<'_> {
             permit,
             segments,
             (offset + done, frame.length - done),
-            spans,
+            each,
         ) {
             Ok(()) => Ok(()),
             Err(_) => self.fail_receive(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT),
@@ -214,7 +186,7 @@ impl Inbound<'_> {
         if let Some(wr_id) = self.receives.pop() {
             self.common.wcs.push(Wc {
                 qp_num: self.qp_num,
-                ..Wc::plain(wr_id, status)
+                ..Wc::new(wr_id, status)
             });
         }
         Err(code.into())
@@ -243,7 +215,7 @@ impl Inbound<'_> {
         &mut self,
         frame: &Frame,
         done: u32,
-        spans: &mut Spans,
+        each: impl FnMut(Span),
     ) -> Result<(), CloseReason> {
         let offset = self.progress.response_offset;
         let asked = self
@@ -263,7 +235,7 @@ impl Inbound<'_> {
             permit,
             asked.segments,
             (offset + done, frame.length - done),
-            spans,
+            each,
         ) {
             Ok(()) => Ok(()),
             Err(_) => self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT),
@@ -285,7 +257,7 @@ impl Inbound<'_> {
         &mut self,
         frame: &Frame,
         done: u32,
-        spans: &mut Spans,
+        mut each: impl FnMut(Span),
     ) -> Result<(), CloseReason> {
         let has_right_length = match frame.op {
             Op::ReadRequest => frame.length == control::READ_REQUEST,
@@ -302,7 +274,7 @@ impl Inbound<'_> {
         }
         let rest = &mut self.progress.control[done as usize..frame.length as usize];
         // SAFETY: the link fills the span before it calls us again, and we outlive that.
-        spans.push(unsafe { Span::new(rest.as_mut_ptr().expose_provenance(), rest.len()) });
+        each(unsafe { Span::new(rest.as_mut_ptr().expose_provenance(), rest.len()) });
         Ok(())
     }
 
@@ -364,21 +336,21 @@ impl Inbound<'_> {
             .outbound
             .asked()
             .filter(|asked| !asked.is_read && asked.id == id);
-        let (segments, mut spans) = (asked.ok_or(TerminateCode::OPCODE)?.segments, Spans::new());
+        let segments = asked.ok_or(TerminateCode::OPCODE)?.segments;
+        // SAFETY: `original` outlives the copy.
+        let fill = scatter(unsafe { Span::reading(&original) }, false);
         let permit = (self.outbound.scope, Access::LOCAL_WRITE);
         if resolve(
             self.common.shared_segment.memory(),
             permit,
             segments,
             (0, 8),
-            &mut spans,
+            fill,
         )
         .is_err()
         {
             return self.fail_response(DAT_DTO_ERR_LOCAL_PROTECTION, TerminateCode::LOCAL_FAULT);
         }
-        // SAFETY: `original` outlives the copy.
-        scatter(unsafe { Span::reading(&original) }, &spans, false);
         self.outbound.answered(DAT_DTO_SUCCESS, self.common);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! RDMA semantics for one connection, over either link.
+//! RDMA semantics for one connection, over any link.
 
 mod control;
 #[cfg(any(test, fuzzing))]
@@ -22,7 +22,7 @@ use super::{
     link::Link,
     message::{Frame, Op, Sent, TerminateCode},
     shared_segment::SharedSegment,
-    span::{Span, Spans},
+    span::Span,
 };
 use crate::{
     fifo::Fifo,
@@ -48,15 +48,15 @@ pub enum Deferred {
     LowWatermark(usize),
 }
 
-/// Fills `spans` with the memory of `count` bytes of `segments`, after the first `skip`.
+/// Tells `each` the memory of `count` bytes of `segments`, after the first `skip`.
+#[inline(always)]
 pub fn resolve(
     memory: Memory<'_>,
     (scope, access): (Scope, Access),
     segments: &[Sge],
     (mut skip, mut count): (u32, u32),
-    spans: &mut Spans,
+    mut each: impl FnMut(Span),
 ) -> Result<(), TerminateCode> {
-    spans.clear();
     for segment in segments {
         let skipped = skip.min(segment.length);
         let length = count.min(segment.length - skipped);
@@ -67,17 +67,17 @@ pub fn resolve(
                 length,
                 key: segment.key,
             };
-            spans.push(memory.segment(part, scope, access)?);
+            each(memory.segment(part, scope, access)?);
         }
     }
     Ok(())
 }
 
-fn send_control(link: &mut Link, op: Op, solicited: bool, payload: &control::Encoded) -> Sent {
+fn send_control(link: &mut impl Link, op: Op, solicited: bool, payload: &control::Encoded) -> Sent {
     let message = Frame {
         solicited,
         ..Frame::untagged(op, payload.len() as u32)
     };
-    // SAFETY: so short a payload is copied before `transmit` returns, never a rendezvous.
-    link.transmit(&message, &[unsafe { Span::reading(payload) }])
+    // SAFETY: so short a payload is copied before `send` returns, never a rendezvous.
+    link.send(&message, &[unsafe { Span::reading(payload) }])
 }

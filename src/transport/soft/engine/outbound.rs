@@ -20,7 +20,7 @@ use crate::{
             keys::Scope,
             link::Link,
             message::{CloseReason, Frame, NOWHERE, Op, Sent, TerminateCode},
-            span::Spans,
+            span::{Span, Spans},
         },
     },
 };
@@ -130,7 +130,7 @@ impl Outbound {
     #[inline(always)]
     pub fn post(
         &mut self,
-        link: &mut Link,
+        link: &mut impl Link,
         common: &Common,
         request: SendWr<'_>,
     ) -> Result<Posted, PostError> {
@@ -156,8 +156,11 @@ impl Outbound {
             && self.may_send
             && common.wcs.is_empty()
         {
-            let message = self.message(link, &request.opcode, request.length, request.header);
-            match link.send_eager(message, span) {
+            let (header, opcode) = (request.header, request.opcode);
+            match self
+                .send_wr(link, header, opcode, request.length, &[span])
+                .0
+            {
                 Sent::Done if !is_awaited(&request.opcode, request.header) => {
                     return Ok(Posted::Done);
                 }
@@ -204,9 +207,9 @@ impl Outbound {
     /// To be called before a request that the consumer will see complete, and that is no write.
     /// Its completion implies the writes before it, so unless it `asks` it must wait for them.
     #[cold]
-    pub fn confirm_writes(&mut self, link: &mut Link, asks: bool) {
+    pub fn confirm_writes(&mut self, link: &mut impl Link, asks: bool) {
         let are_placed =
-            !self.has_unsent() && link.shm().is_some_and(|link| link.has_passed(link.mark()));
+            !self.has_unsent() && link.mark().is_some_and(|mark| link.has_passed(mark));
         if std::mem::take(&mut self.has_written) && !asks && !are_placed {
             let header = WrHeader {
                 reported: true,
@@ -227,22 +230,17 @@ impl Outbound {
         self.reads_in_flight + self.receipts.in_flight() < self.read_depth.max(1)
     }
 
-    #[inline(always)]
-    fn message(&self, link: &Link, opcode: &Opcode, length: u32, header: WrHeader) -> Frame {
-        let can_tell = || matches!(link, Link::Shm(_)) || self.receipts.are_offered;
-        Frame {
-            is_awaited: is_awaited(opcode, header) && can_tell(),
-            ..data_message(opcode, length, header.solicited)
-        }
-    }
-
     fn segments_of(&self, request: &Pending) -> &[Sge] {
         &self.segments.as_slice()[request.first_segment - self.segments_retired..]
             [..request.segments]
     }
 
     /// Sends all that the link will take, and completes all that has finished.
-    pub fn transmit(&mut self, link: &mut Link, common: &mut Common) -> Result<(), CloseReason> {
+    pub fn transmit(
+        &mut self,
+        link: &mut impl Link,
+        common: &mut Common,
+    ) -> Result<(), CloseReason> {
         let mut moving = self.may_send;
         while moving {
             moving = match self.responses.is_empty() || self.mid_request {
@@ -256,31 +254,33 @@ impl Outbound {
         Ok(())
     }
 
-    pub fn answer_before_closing(&mut self, link: &mut Link, common: &Common) {
+    pub fn answer_before_closing(&mut self, link: &mut impl Link, common: &Common) {
         while !self.mid_request && self.send_response(link, common) == Ok(true) {}
     }
 
-    fn send_response(&mut self, link: &mut Link, common: &Common) -> Result<bool, CloseReason> {
+    fn send_response(
+        &mut self,
+        link: &mut impl Link,
+        common: &Common,
+    ) -> Result<bool, CloseReason> {
         let permit = (common.shared_segment.memory(), self.scope);
         self.responses
             .send_oldest(link, permit, &mut self.rendezvous)
     }
 
     /// Returns whether anything has left.
-    fn send_request(&mut self, link: &mut Link, common: &mut Common) -> Result<bool, CloseReason> {
+    fn send_request(
+        &mut self,
+        link: &mut impl Link,
+        common: &mut Common,
+    ) -> Result<bool, CloseReason> {
         let Some(&request) = self.requests.as_slice().get(self.sent) else {
             return Ok(false);
         };
-        let WrHeader {
-            solicited,
-            fenced,
-            wr_id,
-            ..
-        } = request.header;
         let asks = request.opcode.as_ref().is_some_and(asks);
         let is_awaited = self.is_awaited(&request);
         let reads = asks || is_awaited && self.receipts.are_offered;
-        if fenced && self.reads_in_flight != 0 || reads && !self.may_ask() {
+        if request.header.fenced && self.reads_in_flight != 0 || reads && !self.may_ask() {
             return Ok(false);
         }
         let Some(opcode) = request.opcode else {
@@ -293,7 +293,7 @@ impl Outbound {
             permit,
             self.segments_of(&request),
             (0, u32::MAX),
-            &mut spans,
+            |span| spans.push(span),
         )
         .is_err()
         {
@@ -301,25 +301,44 @@ impl Outbound {
             self.fail_through(self.sent, DAT_DTO_ERR_LOCAL_PROTECTION, common);
             return Err(TerminateCode::LOCAL_FAULT.into());
         }
-        let message = self.message(link, &opcode, request.length, request.header);
+        let (sent, asks) = self.send_wr(link, request.header, opcode, request.length, &spans);
+        Ok(self.note_sent(link, sent, asks))
+    }
+
+    /// Offers the link the next message of the request whose turn it is. Returns how that fared,
+    /// and whether it asks for a response.
+    #[inline(always)]
+    fn send_wr(
+        &self,
+        link: &mut impl Link,
+        header: WrHeader,
+        opcode: Opcode,
+        length: u32,
+        spans: &[Span],
+    ) -> (Sent, bool) {
+        let can_tell = || link.mark().is_some() || self.receipts.are_offered;
+        let message = Frame {
+            is_awaited: is_awaited(&opcode, header) && can_tell(),
+            ..data_message(&opcode, length, header.solicited)
+        };
         let may_go_directly = matches!(opcode, Opcode::Write(_) | Opcode::Read(_))
             && self.reads_in_flight == 0
             && !self.mid_request;
-        if may_go_directly && link.try_directly(&message, &spans) {
-            return Ok(self.note_sent(link, Sent::Done, false));
+        if may_go_directly && link.try_directly(&message, spans) {
+            return (Sent::Done, false);
         }
-        let id = wr_id.serial() as u32;
+        let id = header.wr_id.serial() as u32;
         let sent = match opcode {
             Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => send_control(
                 link,
                 Op::Immediate,
-                solicited,
+                header.solicited,
                 &control::join(&[&data.to_ne_bytes(), &[0; 4]]),
             ),
             Opcode::Read(source) => {
                 let read = ReadRequest {
                     sink: READ_SINK,
-                    length: request.length,
+                    length,
                     source,
                 };
                 send_control(link, Op::ReadRequest, false, &read.encode())
@@ -338,13 +357,13 @@ impl Outbound {
                 let request = AtomicRequest::compare_and_swap(id, remote, compare, swap);
                 send_control(link, Op::AtomicRequest, false, &request.encode())
             }
-            _ => link.transmit(&message, &spans),
+            _ => link.send(&message, spans),
         };
-        Ok(self.note_sent(link, sent, asks))
+        (sent, asks(&opcode))
     }
 
     /// Records how the next request's message fared. Returns whether it has left.
-    fn note_sent(&mut self, link: &mut Link, sent: Sent, asks: bool) -> bool {
+    fn note_sent(&mut self, link: &mut impl Link, sent: Sent, asks: bool) -> bool {
         let is_awaited = self.is_awaited(&self.requests.as_slice()[self.sent]);
         let request = &mut self.requests.as_mut_slice()[self.sent];
         let first = request.first_segment - self.segments_retired;
@@ -356,9 +375,7 @@ impl Outbound {
                 self.mid_request = true;
                 return false;
             }
-            _ if is_awaited && let Some(link) = link.shm() => {
-                request.awaits = Awaits::Mark(link.mark())
-            }
+            _ if is_awaited && let Some(mark) = link.mark() => request.awaits = Awaits::Mark(mark),
             _ if is_awaited && self.receipts.are_offered => {
                 request.awaits = Awaits::Receipt(self.receipts.expect())
             }
@@ -377,12 +394,12 @@ impl Outbound {
     }
 
     /// Completes the oldest requests, as far as they have finished.
-    pub fn retire(&mut self, link: &mut Link, common: &mut Common) {
+    pub fn retire(&mut self, link: &mut impl Link, common: &mut Common) {
         while let Some(request) = self.requests.front().filter(|_| self.sent != 0) {
             let finished = match request.awaits {
                 Awaits::Nothing => true,
                 Awaits::Response => false,
-                Awaits::Mark(mark) => link.shm().is_some_and(|link| link.await_mark(mark)),
+                Awaits::Mark(mark) => link.await_mark(mark),
                 Awaits::Receipt(number) => self.receipts.has_come(number),
             };
             if !finished {
@@ -399,7 +416,7 @@ impl Outbound {
             self.sent = self.sent.saturating_sub(1);
             self.segments.skip(request.segments);
             self.segments_retired += request.segments;
-            common.wcs.push(Wc::plain(request.header.wr_id, status));
+            common.wcs.push(Wc::new(request.header.wr_id, status));
         }
     }
 

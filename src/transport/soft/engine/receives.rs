@@ -84,13 +84,6 @@ impl Receives {
         Some((receive, segments))
     }
 
-    /// The segment of the oldest receive, if it has just one.
-    #[inline(always)]
-    pub fn oldest_segment(&self) -> Option<Sge> {
-        let receive = self.posted.front()?;
-        (receive.scattered == 0).then_some(receive.only)
-    }
-
     #[inline(always)]
     pub fn pop(&mut self) -> Option<WrId> {
         let receive = self.posted.pop()?;

@@ -15,8 +15,13 @@ impl Rendezvous {
 
     /// Notes what the peer is to copy of a message in the memory of `keys`, even if the rest of it is
     /// blocked. It then reports the same mark each time that the message is offered.
-    pub fn record(&mut self, link: &mut Link, sent: Sent, keys: impl IntoIterator<Item = u32>) {
-        let mark = match (sent, link.shm().and_then(|link| link.partial_rendezvous())) {
+    pub fn record(
+        &mut self,
+        link: &mut impl Link,
+        sent: Sent,
+        keys: impl IntoIterator<Item = u32>,
+    ) {
+        let mark = match (sent, link.partial_rendezvous()) {
             (Sent::Rendezvous(mark), _) | (Sent::Blocked, Some(mark)) => mark,
             _ => return,
         };
@@ -25,9 +30,9 @@ impl Rendezvous {
         }
     }
 
-    pub fn forget_copied(&mut self, link: &mut Link) {
+    pub fn forget_copied(&mut self, link: &mut impl Link) {
         while let Some(&(mark, _)) = self.0.front()
-            && link.shm().is_some_and(|link| link.has_passed(mark))
+            && link.has_passed(mark)
         {
             self.0.drop_front();
         }

@@ -50,7 +50,7 @@ impl Responses {
     /// Returns whether the oldest has left.
     pub fn send_oldest(
         &mut self,
-        link: &mut Link,
+        link: &mut impl Link,
         (memory, scope): (Memory<'_>, Scope),
         rendezvous: &mut Rendezvous,
     ) -> Result<bool, CloseReason> {
@@ -59,7 +59,7 @@ impl Responses {
             Some(Response::Read(read)) => {
                 let span = memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
                 let message = Frame::message(Op::ReadResponse, read.sink, read.length);
-                let sent = link.transmit(&message, &[span]);
+                let sent = link.send(&message, &[span]);
                 rendezvous.record(link, sent, [read.source.key]);
                 sent
             }

@@ -7,12 +7,9 @@ use super::{
 };
 use crate::{
     sys::{Mapping, Private, shared_memory},
-    transport::{
-        Remote,
-        soft::{
-            message::{Frame, Op, TerminateCode},
-            span::Span,
-        },
+    transport::soft::{
+        message::{Frame, Op, TerminateCode},
+        span::Span,
     },
 };
 use std::{
@@ -86,24 +83,6 @@ impl Header {
         self.key.store(frame.key, Relaxed);
         self.reach.store(frame.reach, Relaxed);
         self.address.store(frame.address, Relaxed);
-    }
-
-    /// The frame, if it is an ordinary `op` that is in the ring and ends its message.
-    #[inline(always)]
-    pub fn load_last(&self, op: Op) -> Option<Frame> {
-        let length = self.length.load(Relaxed);
-        let place = Remote {
-            address: self.address.load(Relaxed),
-            key: self.key.load(Relaxed),
-        };
-        let kind = self.kind.load(Relaxed);
-        let awaited = if op == Op::Write { kind & AWAITED } else { 0 };
-        (kind == u32::from(op.code(false)) | LAST | awaited && length <= RECORD_PAYLOAD).then(
-            || Frame {
-                is_awaited: awaited != 0,
-                ..Frame::message(op, place, length)
-            },
-        )
     }
 
     /// The frame, and whether it is a rendezvous. Each field is read once, for the peer could change it.

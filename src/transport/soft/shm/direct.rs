@@ -9,6 +9,7 @@ use crate::transport::{
     Access, Remote,
     soft::{
         keys::Scope,
+        link::Link,
         message::{CloseReason, Frame, Op, TerminateCode},
         span::{Span, with_ordered_tail},
     },
@@ -42,7 +43,7 @@ impl ShmLink {
 
     /// Whether a message would have to wake the peer's event thread.
     #[inline]
-    pub fn peer_is_away(&self) -> bool {
+    pub(super) fn peer_is_away(&self) -> bool {
         self.reaches_peer && !self.peer_segment.front().doorbell.is_polling()
     }
 
@@ -68,7 +69,8 @@ impl ShmLink {
 
     /// A write or a read that we check against the peer's keys ourselves. After `false` it goes
     /// through the ring, where the peer finds whatever was wrong.
-    pub fn try_directly(&mut self, message: &Frame, local: &[Span]) -> bool {
+    #[inline(never)]
+    pub(super) fn copy_directly(&mut self, message: &Frame, local: &[Span]) -> bool {
         let (length, is_write) = (message.length as usize, message.op == Op::Write);
         // It may not overtake what is still in the ring.
         if !(1..=LONGEST_COPY).contains(&length)

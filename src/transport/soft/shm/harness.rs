@@ -4,7 +4,8 @@ use super::{Channel, Process, ShmLink};
 use crate::{
     sys::Private,
     transport::soft::{
-        keys::Scope, link::Link, shared_segment::SharedSegment, span::Span, tcp::harness::Damaged,
+        keys::Scope, link::AnyLink, shared_segment::SharedSegment, span::Span,
+        tcp::harness::Damaged,
     },
 };
 use socket2::{Domain, Socket, Type};
@@ -18,7 +19,7 @@ use std::{
 };
 
 /// Returns it with its peer.
-pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
+pub fn link_that_was_sent(frames: &[Damaged]) -> (AnyLink, Box<dyn Any>) {
     let (channel, file) = Channel::create().unwrap();
     let channels = [Channel::join(&file).unwrap(), channel];
     let scope = Scope {
@@ -49,5 +50,5 @@ pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
         // SAFETY: a header has 32 bytes, of which the first 8 are its stamp.
         unsafe { &*header.add(8 + place % 24) }.fetch_xor(*bits, Relaxed);
     }
-    (Link::Shm(link), Box::new(peer))
+    (AnyLink::Shm(link), Box::new(peer))
 }

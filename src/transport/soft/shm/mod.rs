@@ -5,6 +5,7 @@ mod direct;
 mod doorbell;
 #[cfg(any(test, fuzzing))]
 pub mod harness;
+mod link;
 mod peer;
 mod process;
 mod ring;
@@ -17,6 +18,7 @@ pub use process::Process;
 
 use super::{
     keys::Scope,
+    link::Link,
     message::{CloseReason, Frame, Op, Received, Sent, Sink, TerminateCode},
     shared_segment::SharedSegment,
     span::{Span, Spans, subspans},
@@ -130,24 +132,8 @@ impl ShmLink {
         self.reaches_peer
     }
 
-    pub fn socket(&self) -> &Socket {
-        &self.peer.socket
-    }
-
-    /// `None` unless the message fits one record.
-    #[inline(always)]
-    pub fn transmit_small(&mut self, message: &Frame, payload: Span) -> Option<Sent> {
-        if message.length > RECORD_PAYLOAD {
-            return None;
-        } else if !self.write_record(message, false, std::iter::once(payload)) {
-            return Some(Sent::Blocked);
-        }
-        self.announce();
-        Some(Sent::Done)
-    }
-
     #[inline(never)]
-    pub fn transmit(&mut self, message: &Frame, payload: &[Span]) -> Sent {
+    fn send_in_parts(&mut self, message: &Frame, payload: &[Span]) -> Sent {
         // Each end must allow it, so that either can turn it off.
         let may_rendezvous = self.reaches_peer
             && self.channel.theirs().reaches_peer.load(Relaxed) != 0
@@ -202,11 +188,6 @@ impl ShmLink {
         sent
     }
 
-    /// The mark of a blocked message, if part of it is a rendezvous already.
-    pub fn partial_rendezvous(&self) -> Option<u64> {
-        self.rendezvous
-    }
-
     /// Returns whether there was room.
     #[inline(always)]
     fn write_record(
@@ -253,45 +234,11 @@ impl ShmLink {
         }
     }
 
-    /// Wakes a peer that has left the ring full, though it seems to be polling.
-    pub fn urge(&mut self) {
-        let mark = self.writer.mark();
-        // Only once for the same records, or two that are stuck would wake each other for ever.
-        if self.writer.is_full() && std::mem::replace(&mut self.urged_at, mark) != mark {
-            self.wake_peer();
-        }
-    }
-
-    /// A peer that had to be urged would not find the last of what waited either.
-    pub fn finish_urging(&mut self) {
-        if std::mem::take(&mut self.urged_at) != 0 {
-            self.wake_peer();
-        }
-    }
-
     fn wake_peer(&self) {
         if self.channel.theirs().woken.needs_byte() {
             // A full socket has woken the peer already, and a closed one is noticed when read.
             let _ = rustix::net::send(self.socket(), &[0], SendFlags::NOSIGNAL);
         }
-    }
-
-    #[inline]
-    pub fn has_passed(&mut self, mark: u64) -> bool {
-        self.writer
-            .has_passed(mark, &self.channel.theirs().progress)
-    }
-
-    /// The peer has taken all that has been sent once it passes this.
-    pub fn mark(&self) -> u64 {
-        self.writer.mark()
-    }
-
-    /// For the mark of a rendezvous, or of an awaited message. After `false`, the peer rings when it has
-    /// passed it.
-    pub fn await_mark(&mut self, mark: u64) -> bool {
-        self.writer
-            .await_mark(mark, &self.channel.theirs().progress)
     }
 
     #[inline(always)]
@@ -309,80 +256,35 @@ impl ShmLink {
         self.channel.ours().watched.set(attention);
     }
 
-    #[inline(always)]
-    pub fn is_mid_message(&self) -> bool {
-        self.is_mid_message
-    }
-
-    pub fn bytes_moved(&self) -> u64 {
-        self.writer.mark() + self.reader.position()
-    }
-
     /// Takes the record that `has_record` found. Looking for another would cost a cache miss.
     #[inline(always)]
     pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         let (header, room) = self.channel.incoming(&self.reader);
-        // Each of these is compiled for its one kind of frame.
-        if let Some(frame) = header.load_last(Op::Send) {
-            self.take_from_ring(&frame, room, sink)?;
-        } else if let Some(frame) = header.load_last(Op::Write) {
-            self.take_from_ring(&frame, room, sink)?;
-        } else {
-            return self.take_any_record(sink);
+        let (frame, rendezvous) = header.load()?;
+        if rendezvous {
+            return self.take_rendezvous(&{ frame }, room, sink);
         }
-        Ok(Received::Everything)
-    }
-
-    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
-        // Looked at first, so that all that the peer sent before it is taken.
-        let end = self.close_status().or(self.departure);
-        if self.reaches_peer {
-            self.channel.theirs().split_copy.run(self.peer.process);
-        }
-        for _ in 0..RECORDS_PER_TURN {
-            if !self.has_record() {
-                return end.map_or(Ok(Received::Everything), Err);
-            }
-            match (self.receive_one(sink), end) {
-                (Err(CloseReason::Stalled), Some(end)) if end != CloseReason::Closed => {
-                    return Err(end);
-                }
-                (Ok(Received::Everything), _) => {}
-                (outcome, _) => return outcome,
-            }
-        }
-        Ok(Received::Enough)
-    }
-
-    #[inline(always)]
-    fn take_from_ring(
-        &mut self,
-        frame: &Frame,
-        room: Span,
-        sink: &mut impl Sink,
-    ) -> Result<(), CloseReason> {
         let payload = room.split(frame.length as usize).0;
-        sink.take(frame, payload)?;
-        self.release(frame, payload, frame.is_awaited);
-        Ok(())
+        sink.take(&frame, payload)?;
+        self.release(&frame, payload, frame.is_awaited);
+        Ok(Received::Everything)
     }
 
     /// A rendezvous is enough for one turn, if there is more: other threads wait while it is copied.
     #[inline(never)]
-    fn take_any_record(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
-        let (header, room) = self.channel.incoming(&self.reader);
-        let (frame, rendezvous) = header.load()?;
-        if !rendezvous {
-            self.take_from_ring(&frame, room, sink)?;
-            return Ok(Received::Everything);
-        }
+    fn take_rendezvous(
+        &mut self,
+        frame: &Frame,
+        room: Span,
+        sink: &mut impl Sink,
+    ) -> Result<Received, CloseReason> {
         let (payload, mut source, mut targets) = (room.split(8).0, [0_u8; 8], Spans::new());
         // SAFETY: `source` outlives the copy.
         unsafe { Span::new(source.as_mut_ptr().expose_provenance(), 8) }.fill(payload, false);
-        sink.target(&frame, 0, &mut targets)?;
-        self.fetch(&frame, u64::from_ne_bytes(source) as usize, &targets)?;
-        sink.complete(&frame)?;
-        self.release(&frame, payload, true);
+        sink.target(frame, 0, |span| targets.push(span))?;
+        self.fetch(frame, u64::from_ne_bytes(source) as usize, &targets)?;
+        sink.complete(frame)?;
+        self.release(frame, payload, true);
         Ok(match self.has_record() {
             true => Received::Enough,
             false => Received::Everything,
@@ -407,12 +309,8 @@ impl ShmLink {
         }
     }
 
-    pub fn has_hung_up(&self) -> bool {
-        self.departure.is_some() || self.close_status().is_some()
-    }
-
     /// Takes the wake-ups from the socket, and notices if it has closed.
-    pub fn drain_socket(&mut self) {
+    fn drain_socket(&mut self) {
         let mut bytes = [0; 256];
         for _ in 0..64 {
             match rustix::net::recv(self.socket(), &mut bytes, RecvFlags::empty()) {
@@ -434,44 +332,17 @@ impl ShmLink {
             EXITED_WITH_WORK => CloseReason::Lost(WORK_LOST),
             // `_exit` runs nothing of ours.
             _ if !self.peer.process.has_exited() => CloseReason::Lost(PEER_DIED),
-            _ if self.has_passed(self.mark()) => CloseReason::Closed,
+            _ if self.has_passed(self.writer.mark()) => CloseReason::Closed,
             _ => CloseReason::Lost(WORK_LOST),
         });
     }
 
-    /// Whether the peer's process has ended with the connection open.
-    pub fn has_departed(&self) -> bool {
-        self.departure.is_some()
-    }
-
-    pub fn announce_exit(&self, has_work: bool) {
-        let exit = if has_work { EXITED_WITH_WORK } else { EXITED };
-        self.channel.ours().exit.store(exit, Release);
-    }
-
     /// Cancels the peer's copy under `key`, which has been revoked, or else any.
     #[must_use]
-    pub fn cancel_vm_copy(&self, key: Option<u32>) -> Option<LateVmCopy> {
+    fn cancel_vm_copy(&self, key: Option<u32>) -> Option<LateVmCopy> {
         Some(LateVmCopy {
             vm_copy: self.channel.theirs().vm_copy.cancel_vm_copy(key)?,
             peer: self.peer.clone(),
         })
-    }
-
-    /// The peer begins no more copies of our memory. It can still take what is in the ring, and we
-    /// what it sends.
-    #[must_use]
-    pub fn set_close_status(&self, code: Option<TerminateCode>) -> Option<LateVmCopy> {
-        let close_status = code.map_or(CLOSED, |TerminateCode(code)| TERMINATED | u32::from(code));
-        let _ = self
-            .channel
-            .ours()
-            .close_status
-            .compare_exchange(0, close_status, SeqCst, Relaxed);
-        let late_copy = self.cancel_vm_copy(None);
-        let _ = self.socket().shutdown(std::net::Shutdown::Write);
-        // A peer that polls never looks at the socket.
-        self.ring_doorbell();
-        late_copy
     }
 }

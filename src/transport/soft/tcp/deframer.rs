@@ -6,7 +6,7 @@ use super::{
 };
 use crate::transport::soft::{
     message::{CloseReason, Frame, Op, Sink, TerminateCode},
-    span::{ORDERED_TAIL, Span, Spans, scatter},
+    span::{ORDERED_TAIL, Span},
 };
 
 #[derive(Clone, Copy)]
@@ -66,14 +66,8 @@ impl Deframer {
                     let (payload, rest) =
                         bytes.split_at(bytes.len().min((frame.length - done) as usize));
                     if !payload.is_empty() {
-                        let mut targets = Spans::new();
-                        sink.target(&frame, done, &mut targets)?;
                         // SAFETY: `payload` outlives the copy.
-                        scatter(
-                            unsafe { Span::reading(payload) },
-                            &targets,
-                            frame.op == Op::Write,
-                        );
+                        sink.place(&frame, done, unsafe { Span::reading(payload) })?;
                         *bytes = rest;
                     }
                     let done = done + payload.len() as u32;

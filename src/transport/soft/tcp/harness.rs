@@ -7,9 +7,9 @@ use super::{
 };
 use crate::sys::Private;
 use crate::transport::soft::{
-    link::Link,
+    link::AnyLink,
     message::{CloseReason, Frame, Sink},
-    span::{Span, Spans},
+    span::Span,
 };
 use socket2::{Domain, Socket, Type};
 use std::any::Any;
@@ -27,7 +27,12 @@ pub struct Recorder {
 }
 
 impl Sink for Recorder {
-    fn target(&mut self, frame: &Frame, done: u32, spans: &mut Spans) -> Result<(), CloseReason> {
+    fn target(
+        &mut self,
+        frame: &Frame,
+        done: u32,
+        mut each: impl FnMut(Span),
+    ) -> Result<(), CloseReason> {
         self.has_stalled = self.stalls && !self.has_stalled;
         if self.has_stalled {
             return Err(CloseReason::Stalled);
@@ -36,7 +41,7 @@ impl Sink for Recorder {
         self.payload.resize(frame.length as usize, 0);
         let rest = &mut self.payload[done as usize..];
         // SAFETY: the parser fills the span before it calls again.
-        spans.push(unsafe { Span::new(rest.as_mut_ptr().expose_provenance(), rest.len()) });
+        each(unsafe { Span::new(rest.as_mut_ptr().expose_provenance(), rest.len()) });
         Ok(())
     }
 
@@ -86,7 +91,7 @@ pub fn assert_splits_agree(stream: &[u8], crc: bool, sizes: &[usize]) {
 pub type Damaged = (Frame, Vec<u8>, (usize, u8));
 
 /// Returns it with its peer.
-pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
+pub fn link_that_was_sent(frames: &[Damaged]) -> (AnyLink, Box<dyn Any>) {
     let (ours, peer) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
     let (mut stream, mut sequences) = (Vec::new(), Sequences::default());
     for (frame, payload, (place, bits)) in frames {
@@ -100,5 +105,5 @@ pub fn link_that_was_sent(frames: &[Damaged]) -> (Link, Box<dyn Any>) {
     }
     assert_eq!(peer.send(&stream).unwrap(), stream.len());
     let link = TcpLink::new(Private::new(ours), false);
-    (Link::Tcp(link), Box::new(peer))
+    (AnyLink::Tcp(link), Box::new(peer))
 }

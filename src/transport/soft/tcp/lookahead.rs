@@ -9,7 +9,7 @@ use crate::{
     transport::soft::{
         engine::receipt_in,
         message::{CloseReason, Frame, Sink},
-        span::Spans,
+        span::Span,
     },
 };
 use rustix::io::Errno;
@@ -31,8 +31,7 @@ pub struct Lookahead {
 struct Latest(Option<u64>);
 
 impl Sink for Latest {
-    fn target(&mut self, _: &Frame, _: u32, spans: &mut Spans) -> Result<(), CloseReason> {
-        spans.clear();
+    fn target(&mut self, _: &Frame, _: u32, _: impl FnMut(Span)) -> Result<(), CloseReason> {
         Ok(())
     }
 

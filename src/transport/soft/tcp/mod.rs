@@ -13,7 +13,9 @@ mod wire;
 pub use socket::{Lingering, tune};
 
 use super::{
+    link::Link,
     message::{CloseReason, Frame, Op, Received, Sent, Sink, TerminateCode},
+    shm::LateVmCopy,
     span::{ORDERED_TAIL, Span, Spans, subspans},
 };
 use crate::sys::{Private, Readiness};
@@ -75,7 +77,7 @@ impl Stream for SocketWriter {
 
 fn close_reason_of(error: Option<Errno>) -> CloseReason {
     match error {
-        // rdma_cm, too, reports a peer that has died as one that has disconnected.
+        // An adapter, too, reports a peer that has died as one that has disconnected.
         None | Some(Errno::PIPE) => CloseReason::Closed,
         // Unlike a broken pipe, this came before the end of the peer's stream.
         Some(Errno::CONNRESET) => CloseReason::Lost(
@@ -123,96 +125,13 @@ impl TcpLink {
         }
     }
 
-    pub fn socket(&self) -> &Socket {
-        &self.output.socket
-    }
-
-    pub fn has_hung_up(&self) -> bool {
-        self.output.hung_up
-    }
-
-    pub fn is_mid_message(&self) -> bool {
-        self.deframer.is_mid_message() || !self.inbox.is_empty()
-    }
-
-    pub fn bytes_moved(&self) -> u64 {
-        self.output.written + self.read
-    }
-
     /// What to ask `poll` about, which unlike our epoll reports a state and not a change.
     #[inline]
-    pub fn interest(&self, wants_input: bool) -> PollFlags {
+    pub fn poll_interest(&self, wants_input: bool) -> PollFlags {
         let mut interest = PollFlags::RDHUP;
         interest.set(PollFlags::IN, wants_input);
         interest.set(PollFlags::OUT, self.is_blocked);
         interest
-    }
-
-    /// For a link that has hung up and cannot be read to its end.
-    pub fn cause_of_hang_up(&self) -> CloseReason {
-        let pending = self.socket().take_error().ok().flatten();
-        close_reason_of(
-            self.output
-                .failure
-                .or(pending.as_ref().and_then(Errno::from_io_error)),
-        )
-    }
-
-    #[inline]
-    pub fn note(&mut self, readiness: Readiness) {
-        self.output.hung_up |=
-            readiness.intersects(Readiness::RDHUP | Readiness::HUP | Readiness::ERR);
-        self.readable |= readiness.contains(Readiness::IN);
-    }
-
-    #[inline]
-    pub fn transmit(&mut self, message: &Frame, payload: &[Span]) -> Sent {
-        self.is_blocked = !self.framer.write(message, payload, &mut self.output);
-        if self.is_blocked {
-            Sent::Blocked
-        } else {
-            Sent::Done
-        }
-    }
-
-    #[inline]
-    pub fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
-        if !self.inbox.is_empty() || self.deframer.unordered_part().is_some() {
-            self.empty_inbox(sink)?;
-        }
-        for _ in 0..READS_PER_TURN {
-            if !self.readable && !self.output.hung_up {
-                return Ok(Received::Everything);
-            }
-            match self.read(sink)? {
-                Err(Errno::AGAIN) if self.output.failure.is_none() => {
-                    self.readable = false;
-                    return Ok(Received::Everything);
-                }
-                Ok(0) => return Err(close_reason_of(self.output.failure)),
-                Err(error) => return Err(close_reason_of(self.output.failure.or(Some(error)))),
-                Ok(count) => {
-                    self.read += count as u64;
-                    self.empty_inbox(sink)?;
-                }
-            }
-        }
-        Ok(Received::Enough)
-    }
-
-    /// For a link that has stalled: the latest receipt among what has come since.
-    #[cold]
-    pub fn look_for_receipt(&mut self) -> Option<u64> {
-        let start = || Box::new(Lookahead::new(&self.deframer, &self.inbox));
-        let lookahead = self.lookahead.get_or_insert_with(start);
-        self.readable = true;
-        lookahead
-            .next_receipt(&self.output.socket)
-            .unwrap_or_else(|error| {
-                self.output.failure.get_or_insert(error);
-                self.output.hung_up = true;
-                None
-            })
     }
 
     #[inline]
@@ -242,7 +161,7 @@ impl TcpLink {
             .unordered_part()
             .filter(|&(_, _, count)| count >= IN_PLACE_FROM);
         if let Some((frame, done, _)) = part {
-            sink.target(&frame, done, &mut targets)?;
+            sink.target(&frame, done, |span| targets.push(span))?;
         }
         let Some((frame, _, count)) = part.filter(|_| !targets.is_empty()) else {
             return Ok(socket::receive(socket, &mut self.inbox)
@@ -262,15 +181,81 @@ impl TcpLink {
         }))
     }
 
-    /// Whether the peer has ignored our data for `limit`.
-    pub fn is_ignored_for(&mut self, limit: Duration) -> bool {
-        let output = &mut self.output;
-        output.unconfirmed = output.unconfirmed && socket::unacknowledged(&output.socket) != 0;
-        output.unconfirmed && socket::silence(&output.socket) >= limit
+    /// Returns whether there was room, and no frame was half written.
+    fn terminate(&mut self, TerminateCode(code): TerminateCode) -> bool {
+        let payload = (u32::from(code) << 16).to_be_bytes();
+        // SAFETY: the payload outlives the call.
+        let payload = [unsafe { Span::reading(&payload) }];
+        self.framer.abandon()
+            && self.send(&Frame::untagged(Op::Terminate, 4), &payload) == Sent::Done
+    }
+}
+
+impl Link for TcpLink {
+    #[inline]
+    fn send(&mut self, message: &Frame, payload: &[Span]) -> Sent {
+        self.is_blocked = !self.framer.write(message, payload, &mut self.output);
+        if self.is_blocked {
+            Sent::Blocked
+        } else {
+            Sent::Done
+        }
     }
 
-    /// Tells the peer of `code`, if there is one, and closes.
-    pub fn close(mut self, code: Option<TerminateCode>) -> Option<Lingering> {
+    #[inline]
+    fn receive(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
+        if !self.inbox.is_empty() || self.deframer.unordered_part().is_some() {
+            self.empty_inbox(sink)?;
+        }
+        for _ in 0..READS_PER_TURN {
+            if !self.readable && !self.output.hung_up {
+                return Ok(Received::Everything);
+            }
+            match self.read(sink)? {
+                Err(Errno::AGAIN) if self.output.failure.is_none() => {
+                    self.readable = false;
+                    return Ok(Received::Everything);
+                }
+                Ok(0) => return Err(close_reason_of(self.output.failure)),
+                Err(error) => return Err(close_reason_of(self.output.failure.or(Some(error)))),
+                Ok(count) => {
+                    self.read += count as u64;
+                    self.empty_inbox(sink)?;
+                }
+            }
+        }
+        Ok(Received::Enough)
+    }
+
+    fn is_mid_message(&self) -> bool {
+        self.deframer.is_mid_message() || !self.inbox.is_empty()
+    }
+
+    fn bytes_moved(&self) -> u64 {
+        self.output.written + self.read
+    }
+
+    fn socket(&self) -> &Socket {
+        &self.output.socket
+    }
+
+    #[inline]
+    fn note_readiness(&mut self, readiness: Readiness) {
+        self.output.hung_up |=
+            readiness.intersects(Readiness::RDHUP | Readiness::HUP | Readiness::ERR);
+        self.readable |= readiness.contains(Readiness::IN);
+    }
+
+    fn has_hung_up(&self) -> bool {
+        self.output.hung_up
+    }
+
+    fn close_output(&self) -> Option<LateVmCopy> {
+        let _ = self.socket().shutdown(std::net::Shutdown::Write);
+        None
+    }
+
+    fn close(mut self, code: Option<TerminateCode>) -> Option<Lingering> {
         if code.is_some_and(|code| !self.terminate(code)) {
             // A reset at least shows it that all is not well.
             let _ = self.socket().set_linger(Some(Duration::ZERO));
@@ -279,12 +264,32 @@ impl TcpLink {
         Lingering::new(self.output.socket)
     }
 
-    /// Returns whether there was room, and no frame was half written.
-    fn terminate(&mut self, TerminateCode(code): TerminateCode) -> bool {
-        let payload = (u32::from(code) << 16).to_be_bytes();
-        // SAFETY: the payload outlives the call.
-        let payload = [unsafe { Span::reading(&payload) }];
-        self.framer.abandon()
-            && self.transmit(&Frame::untagged(Op::Terminate, 4), &payload) == Sent::Done
+    fn cause_of_hang_up(&self) -> CloseReason {
+        let pending = self.socket().take_error().ok().flatten();
+        close_reason_of(
+            self.output
+                .failure
+                .or(pending.as_ref().and_then(Errno::from_io_error)),
+        )
+    }
+
+    fn is_ignored_for(&mut self, limit: Duration) -> bool {
+        let output = &mut self.output;
+        output.unconfirmed = output.unconfirmed && socket::unacknowledged(&output.socket) != 0;
+        output.unconfirmed && socket::silence(&output.socket) >= limit
+    }
+
+    #[cold]
+    fn look_for_receipt(&mut self) -> Option<u64> {
+        let start = || Box::new(Lookahead::new(&self.deframer, &self.inbox));
+        let lookahead = self.lookahead.get_or_insert_with(start);
+        self.readable = true;
+        lookahead
+            .next_receipt(&self.output.socket)
+            .unwrap_or_else(|error| {
+                self.output.failure.get_or_insert(error);
+                self.output.hung_up = true;
+                None
+            })
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! No identifier is given a queue pair, so librdmacm never changes one's state.
 
-use crate::transport::verbs::owned::{Owned, Shared, blank, check};
+use crate::transport::verbs::{
+    device::text,
+    owned::{Owned, Shared, blank, check},
+    qp::{Qp, Transition},
+};
 use rdma_sys::*;
 use socket2::SockAddr;
 use std::{
@@ -141,9 +145,20 @@ type Offering = unsafe extern "C" fn(*mut rdma_cm_id, *mut rdma_conn_param) -> c
 #[derive(Clone)]
 pub struct ConnParam {
     pub qp_num: u32,
-    pub shared_receives: bool,
+    pub has_srq: bool,
     pub limits: ConnLimits,
     pub private_data: Vec<u8>,
+}
+
+impl ConnParam {
+    pub fn new(qp: &Qp, limits: ConnLimits, private_data: Vec<u8>) -> Self {
+        Self {
+            qp_num: qp.qp_num,
+            has_srq: !qp.handle.srq.is_null(),
+            limits,
+            private_data,
+        }
+    }
 }
 
 impl Id {
@@ -152,14 +167,11 @@ impl Id {
         unsafe { (*self.0.raw()).context = without_provenance_mut(token) };
     }
 
-    /// Null until an address has tied the identifier to a device.
-    pub fn device(&self) -> *mut ibv_device {
-        // SAFETY: the context lives as long as the identifier.
-        unsafe { self.0.verbs.as_ref() }.map_or(null_mut(), |context| context.device)
-    }
-
-    pub fn device_port(&self) -> u8 {
-        self.0.port_num
+    /// The device and port that an address has tied the identifier to.
+    pub fn port(&self) -> Option<(String, u8)> {
+        // SAFETY: the context, and its device, live as long as the identifier.
+        let device = unsafe { self.0.verbs.as_ref()?.device.as_ref()? };
+        Some((text(&device.name), self.0.port_num))
     }
 
     pub fn local_port(&self) -> u16 {
@@ -216,8 +228,8 @@ impl Id {
         check(unsafe { rdma_resolve_route(self.0.raw(), timeout_ms as c_int) })
     }
 
-    /// The attributes, and their mask, that take a queue pair of this connection to `state`.
-    pub fn transition(&self, state: ibv_qp_state::Type) -> io::Result<(ibv_qp_attr, c_int)> {
+    /// What takes a queue pair of this connection to `state`.
+    pub fn transition(&self, state: ibv_qp_state::Type) -> io::Result<Transition> {
         // SAFETY: `ibv_qp_attr` is plain data, and the call only fills it and the mask.
         unsafe {
             let (mut attributes, mut mask) = (blank::<ibv_qp_attr>(), 0);
@@ -246,7 +258,7 @@ impl Id {
             flow_control: param.limits.flow_control,
             retry_count: param.limits.retries,
             rnr_retry_count: param.limits.receiver_retries,
-            srq: param.shared_receives.into(),
+            srq: param.has_srq.into(),
             qp_num: param.qp_num,
         };
         // SAFETY: the parameters and their data outlive the call.

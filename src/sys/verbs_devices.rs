@@ -1,0 +1,38 @@
+//! The devices that libibverbs has a driver for.
+
+use rdma_sys::{ibv_device, ibv_free_device_list, ibv_get_device_list, ibv_get_device_name};
+use std::{ffi::CStr, io, ptr::NonNull};
+
+pub struct VerbsDevices {
+    list: NonNull<*mut ibv_device>,
+    count: usize,
+}
+
+impl VerbsDevices {
+    pub fn list() -> io::Result<Self> {
+        let mut count = 0;
+        // SAFETY: `count` is writable.
+        let list = NonNull::new(unsafe { ibv_get_device_list(&mut count) });
+        Ok(Self {
+            list: list.ok_or_else(io::Error::last_os_error)?,
+            count: count as usize,
+        })
+    }
+
+    /// Each device with its name. One that is not open lasts only as long as the list.
+    pub fn iter(&self) -> impl Iterator<Item = (*mut ibv_device, String)> {
+        // SAFETY: the list holds `count` devices, each with a terminated name.
+        (0..self.count).map(|index| unsafe {
+            let device = self.list.add(index).read();
+            let name = CStr::from_ptr(ibv_get_device_name(device));
+            (device, name.to_string_lossy().into_owned())
+        })
+    }
+}
+
+impl Drop for VerbsDevices {
+    fn drop(&mut self) {
+        // SAFETY: libibverbs made the list, and it is freed once.
+        unsafe { ibv_free_device_list(self.list.as_ptr()) };
+    }
+}
