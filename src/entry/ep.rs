@@ -7,7 +7,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{Attributes, Ia, Kind, Setup},
+    objects::{Attributes, DtoFlags, Ia, Kind, Setup},
     transport::Transport,
 };
 use std::ptr;
@@ -16,18 +16,18 @@ fn attributes_from_c(c: &DAT_EP_ATTR, position: u32) -> Result<Attributes> {
     ensure(c.service_type != DAT_IB_SERVICE_TYPE_UD, || {
         Error::unsupported("there are no datagram endpoints, as in the cma provider; turn UD off")
     })?;
-    let known_flags = 2 * DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG - 1;
-    let is_known = c.service_type == DAT_SERVICE_TYPE_RC
-        && (c.recv_completion_flags | c.request_completion_flags) & !known_flags == 0;
-    ensure(is_known, || Error::bad_argument(position))?;
+    ensure(c.service_type == DAT_SERVICE_TYPE_RC, || {
+        Error::bad_argument(position)
+    })?;
+    let flags = |bits| DtoFlags::from_bits(bits).ok_or(Error::bad_argument(position));
     check_qos(c.qos, position)?;
     let count = |value| count(value, position);
     Ok(Attributes {
         message_size: c.max_message_size,
         rdma_size: c.max_rdma_size,
         qos: c.qos,
-        receive_flags: c.recv_completion_flags,
-        request_flags: c.request_completion_flags,
+        receive_flags: flags(c.recv_completion_flags)?,
+        request_flags: flags(c.request_completion_flags)?,
         receives: count(c.max_recv_dtos)?,
         requests: count(c.max_request_dtos)?,
         receive_segments: count(c.max_recv_iov)?,
@@ -46,8 +46,8 @@ fn attributes_for_c(ours: &Attributes) -> DAT_EP_ATTR {
         max_message_size: ours.message_size,
         max_rdma_size: ours.rdma_size,
         qos: ours.qos,
-        recv_completion_flags: ours.receive_flags,
-        request_completion_flags: ours.request_flags,
+        recv_completion_flags: ours.receive_flags.bits(),
+        request_completion_flags: ours.request_flags.bits(),
         max_recv_dtos: ours.receives as DAT_COUNT,
         max_request_dtos: ours.requests as DAT_COUNT,
         max_recv_iov: ours.receive_segments as DAT_COUNT,

@@ -3,7 +3,7 @@
 use super::{
     argument::{Argument, Cookie, In, Out, Raw},
     ia,
-    post::{post, start_of, write_target},
+    post::{post_slow, start_of, write_target},
     shim::run_call,
     triplet::Segments,
 };
@@ -94,7 +94,7 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
             let segments = Segments(rest.int(), rest.input::<DAT_LMR_TRIPLET>());
             let (cookie, remote) = (rest.cookie(), rest.input::<DAT_RMR_TRIPLET>());
             let (immediate, flags) = (rest.int() as u32, rest.int() as u32);
-            post::<T>(
+            post_slow::<T>(
                 (handle, Kind::Ep),
                 segments,
                 (cookie, flags),
@@ -109,7 +109,7 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
             let swap = (op == DAT_IB_CMP_AND_SWAP_OP).then(|| rest.word());
             let (local, cookie) = (rest.input::<DAT_LMR_TRIPLET>(), rest.cookie());
             let (remote, flags) = (rest.input::<DAT_RMR_TRIPLET>(), rest.int() as u32);
-            post::<T>(
+            post_slow::<T>(
                 (handle, Kind::Ep),
                 Segments(1, local),
                 (cookie, flags),

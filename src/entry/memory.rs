@@ -8,7 +8,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{Bind, Ia, Kind, Origin},
+    objects::{Bind, DtoFlags, Ia, Kind, Origin},
     transport::{Access, Extent, Sge, Transport},
 };
 use std::ptr;
@@ -233,7 +233,7 @@ pub fn bind<T: Transport>(
             zero_based: is_zero_based(va_type, 5)?,
             ep: ep.of(ia, Kind::Ep)?,
             cookie,
-            flags,
+            flags: DtoFlags::from_bits_retain(flags),
         };
         context.required(9)?;
         ia.bind_rmr(rmr, bind).map(|key| context.set(key))

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{DtoArgs, Ia, Kind},
+    objects::{DtoArgs, DtoFlags, Ia, Kind},
     transport::{MAX_SEGMENTS, Opcode, Remote, Sge, Transport},
 };
 use arrayvec::ArrayVec;
@@ -17,55 +17,45 @@ use std::{borrow::Borrow, hint::cold_path};
 /// What a post takes besides its segments.
 pub type Label = (Cookie, DAT_COMPLETION_FLAGS);
 
-#[inline(never)]
-pub fn post<T: Transport>(
-    (handle, kind): (Raw, Kind),
+/// Runs `body` on the endpoint or SRQ. It is compiled twice: here for one segment and a lock that
+/// is free, and in `post_slow` for the rest.
+#[inline(always)]
+fn post<T: Transport, C: Call>(
+    (target, kind): (Raw, Kind),
     segments: Segments<impl LocalTriplet>,
-    (Cookie(cookie), flags): Label,
+    label: Label,
+    body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
+) -> DAT_RETURN {
+    if let Some(only) = segments.only()
+        && let Some((mut guard, handle)) = target.try_lock::<T>(kind)
+        && let Some(ia) = &mut guard.ia
+    {
+        let dto = dto_args(std::slice::from_ref(only.borrow()), label);
+        return answer::<C>(body(ia, handle.index(), dto));
+    }
+    cold_path();
+    answer::<C>(post_slow((target, kind), segments, label, body))
+}
+
+#[inline(never)]
+pub fn post_slow<T: Transport>(
+    (target, kind): (Raw, Kind),
+    segments: Segments<impl LocalTriplet>,
+    label: Label,
     body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
 ) -> Result<()> {
-    handle.with::<T, _>(kind, |ia, index| {
-        segments.with(|segments| {
-            body(
-                ia,
-                index,
-                DtoArgs {
-                    segments,
-                    cookie,
-                    flags,
-                },
-            )
-        })
+    target.with::<T, _>(kind, |ia, index| {
+        segments.with(|segments| body(ia, index, dto_args(segments, label)))
     })
 }
 
-/// The common case of `post`: one segment, and an open lock. After `None` nothing has changed, and
-/// the caller must go on to `post`.
 #[inline(always)]
-fn try_post<T: Transport, C: Call>(
-    ep: Raw,
-    segments: &Segments<impl LocalTriplet>,
-    (Cookie(cookie), flags): Label,
-    body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Option<Result<()>>,
-) -> Option<DAT_RETURN> {
-    let only = segments.only()?;
-    let segments = std::slice::from_ref(only.borrow());
-    let (mut guard, ep) = ep.try_lock::<T>(Kind::Ep)?;
-    if let Some(ia) = &mut guard.ia
-        && let Some(outcome) = body(
-            ia,
-            ep.index(),
-            DtoArgs {
-                segments,
-                cookie,
-                flags,
-            },
-        )
-    {
-        return Some(answer::<C>(outcome));
+fn dto_args(segments: &[Sge], (Cookie(cookie), flags): Label) -> DtoArgs<'_> {
+    DtoArgs {
+        segments,
+        cookie,
+        flags: DtoFlags::from_bits_retain(flags),
     }
-    guard.step_out();
-    None
 }
 
 #[inline(always)]
@@ -99,20 +89,13 @@ pub fn ep_post_send<T: Transport, C: Call>(
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T, C>(
-        ep,
-        &segments,
-        label,
+    post::<T, C>(
+        (ep, Kind::Ep),
+        Segments(count, local.input()),
+        (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_easy_request(ep, Opcode::Send, dto),
-    );
-    easily.unwrap_or_else(|| {
-        cold_path();
-        answer::<C>(post::<T>((ep, Kind::Ep), segments, label, |ia, ep, dto| {
-            ia.post_request(ep, Opcode::Send, dto)
-        }))
-    })
+        |ia, ep, dto| ia.post_request(ep, Opcode::Send, dto),
+    )
 }
 
 #[inline(always)]
@@ -123,32 +106,28 @@ pub fn ep_post_recv<T: Transport, C: Call>(
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T, C>(
-        ep,
-        &segments,
-        label,
+    post::<T, C>(
+        (ep, Kind::Ep),
+        Segments(count, local.input()),
+        (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_easy_receive(ep, dto),
-    );
-    easily.unwrap_or_else(|| {
-        cold_path();
-        answer::<C>(post::<T>((ep, Kind::Ep), segments, label, Ia::post_receive))
-    })
+        |ia, ep, dto| ia.post_receive(ep, dto),
+    )
 }
 
-pub fn srq_post_recv<T: Transport>(
+#[inline(always)]
+pub fn srq_post_recv<T: Transport, C: Call>(
     srq: Raw,
     count: DAT_COUNT,
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
-) -> Result<()> {
-    let segments = Segments(count, local.input());
-    post::<T>(
+) -> DAT_RETURN {
+    post::<T, C>(
         (srq, Kind::Srq),
-        segments,
+        Segments(count, local.input()),
         (cookie, 0),
-        Ia::post_shared_receive,
+        #[inline(always)]
+        |ia, srq, dto| ia.post_shared_receive(srq, dto),
     )
 }
 
@@ -161,62 +140,43 @@ pub fn ep_post_rdma_write<T: Transport, C: Call>(
     remote: In<impl RemoteTriplet>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    let easily = try_post::<T, C>(
-        ep,
-        &segments,
-        label,
+    post::<T, C>(
+        (ep, Kind::Ep),
+        Segments(count, local.input()),
+        (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| {
-            let remote = remote
-                .range(5)
-                .ok()
-                .filter(|&remote| !exceeds(&dto, remote))?;
-            ia.post_easy_request(ep, Opcode::Write(start_of(remote)), dto)
+        move |ia, ep, dto| {
+            let remote = write_target(&dto, remote.range(5)?)?;
+            ia.post_request(ep, Opcode::Write(remote), dto)
         },
-    );
-    easily.unwrap_or_else(|| {
-        cold_path();
-        answer::<C>(post::<T>(
-            (ep, Kind::Ep),
-            segments,
-            label,
-            move |ia, ep, dto| {
-                ia.post_request(
-                    ep,
-                    Opcode::Write(write_target(&dto, remote.range(5)?)?),
-                    dto,
-                )
-            },
-        ))
-    })
+    )
 }
 
-pub fn ep_post_rdma_read<T: Transport>(
+#[inline(always)]
+pub fn ep_post_rdma_read<T: Transport, C: Call>(
     ep: Raw,
     count: DAT_COUNT,
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
     remote: In<impl RemoteTriplet>,
     flags: DAT_COMPLETION_FLAGS,
-) -> Result<()> {
-    let (segments, label) = (Segments(count, local.input()), (cookie, flags));
-    post::<T>((ep, Kind::Ep), segments, label, |ia, ep, dto| {
-        read_into(ia, ep, dto, remote.range(5)?)
-    })
+) -> DAT_RETURN {
+    post::<T, C>(
+        (ep, Kind::Ep),
+        Segments(count, local.input()),
+        (cookie, flags),
+        #[inline(always)]
+        move |ia, ep, dto| read_into(ia, ep, dto, remote.range(5)?),
+    )
 }
 
 /// Reads as much as both the local and the remote buffers hold.
+#[inline(always)]
 fn read_into<T: Transport>(ia: &mut Ia<T>, ep: usize, dto: DtoArgs<'_>, remote: Sge) -> Result<()> {
-    let mut trimmed = ArrayVec::<Sge, MAX_SEGMENTS>::new();
+    let trimmed;
     let mut segments = dto.segments;
     if exceeds(&dto, remote) && segments.len() <= MAX_SEGMENTS {
-        let mut left = remote.length;
-        for segment in segments {
-            let length = segment.length.min(left);
-            trimmed.extend((length != 0).then_some(Sge { length, ..*segment }));
-            left -= length;
-        }
+        trimmed = first_bytes(segments, remote.length);
         segments = &trimmed;
     }
     ia.post_request(
@@ -224,6 +184,16 @@ fn read_into<T: Transport>(ia: &mut Ia<T>, ep: usize, dto: DtoArgs<'_>, remote: 
         Opcode::Read(start_of(remote)),
         DtoArgs { segments, ..dto },
     )
+}
+
+#[cold]
+fn first_bytes(segments: &[Sge], mut left: u32) -> ArrayVec<Sge, MAX_SEGMENTS> {
+    let parts = segments.iter().map(|&segment| {
+        let length = segment.length.min(left);
+        left -= length;
+        Sge { length, ..segment }
+    });
+    parts.filter(|part| part.length != 0).collect()
 }
 
 pub fn ep_post_send_with_invalidate<T: Transport>(
@@ -235,7 +205,7 @@ pub fn ep_post_send_with_invalidate<T: Transport>(
     invalidate: DAT_BOOLEAN,
     key: DAT_RMR_CONTEXT,
 ) -> Result<()> {
-    post::<T>(
+    post_slow::<T>(
         (ep, Kind::Ep),
         Segments(count, local.input()),
         (cookie, flags),
@@ -254,22 +224,13 @@ pub fn ep_post_send_with_invalidate<T: Transport>(
 pub fn ep_post_rdma_read_to_rmr<T: Transport>(
     ep: Raw,
     local: In<DAT_RMR_TRIPLET>,
-    Cookie(cookie): Cookie,
+    cookie: Cookie,
     remote: In<DAT_RMR_TRIPLET>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> Result<()> {
     ep.with::<T, _>(Kind::Ep, |ia, ep| {
         let (local, remote) = (local.range(2)?, remote.range(4)?);
-        let segments = &[ia.segment_behind(local)?];
-        read_into(
-            ia,
-            ep,
-            DtoArgs {
-                segments,
-                cookie,
-                flags,
-            },
-            remote,
-        )
+        let segments = [ia.segment_behind(local)?];
+        read_into(ia, ep, dto_args(&segments, (cookie, flags)), remote)
     })
 }

@@ -101,6 +101,12 @@ macro_rules! entry_of {
     ($module:ident::ep_post_rdma_write) => {
         $module::ep_post_rdma_write::<T, Named>
     };
+    ($module:ident::ep_post_rdma_read) => {
+        $module::ep_post_rdma_read::<T, Named>
+    };
+    ($module:ident::srq_post_recv) => {
+        $module::srq_post_recv::<T, Named>
+    };
     ($module:ident::$function:ident) => {
         $module::$function::<T>
     };

@@ -1,5 +1,6 @@
 //! An endpoint's attributes, and fitting them to the device.
 
+use super::DtoFlags;
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -12,8 +13,8 @@ pub struct Attributes {
     pub message_size: u32,
     pub rdma_size: u32,
     pub qos: DAT_QOS,
-    pub receive_flags: DAT_COMPLETION_FLAGS,
-    pub request_flags: DAT_COMPLETION_FLAGS,
+    pub receive_flags: DtoFlags,
+    pub request_flags: DtoFlags,
     pub receives: u32,
     pub requests: u32,
     pub receive_segments: u32,
@@ -33,8 +34,8 @@ impl Attributes {
             message_size: limits.message_size,
             rdma_size: limits.message_size,
             qos: DAT_QOS_BEST_EFFORT,
-            receive_flags: DAT_COMPLETION_DEFAULT_FLAG,
-            request_flags: DAT_COMPLETION_DEFAULT_FLAG,
+            receive_flags: DtoFlags::empty(),
+            request_flags: DtoFlags::empty(),
             receives: limits.posts_per_queue.min(16),
             requests: limits.posts_per_queue.min(16),
             receive_segments: segments,

@@ -1,7 +1,7 @@
 //! Collecting what the transport reports, and completing each post once, in order.
 
 use super::{
-    Event, Ia, Operation,
+    DtoFlags, Event, Ia, Operation,
     retire::Retired,
     state::{Input, State},
     work_queue::Wqe,
@@ -122,7 +122,7 @@ impl<T: Transport> Ia<T> {
     fn retire_unsignalled(&mut self, index: usize, count: usize) {
         for _ in 0..count {
             if let Some(wqe) = self.eps[index].requests.pop() {
-                let status = match wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+                let status = match wqe.has(DtoFlags::SUPPRESS) {
                     true => DAT_DTO_SUCCESS,
                     false => DAT_DTO_ERR_FLUSHED,
                 };
@@ -154,7 +154,7 @@ impl<T: Transport> Ia<T> {
         }
         if status != DAT_DTO_SUCCESS {
             self.note_failure(index, wqe, status);
-        } else if wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+        } else if wqe.has(DtoFlags::SUPPRESS) {
             return;
         }
         self.deliver_dto(self.eps[index].retired_request(wqe, status));

@@ -1,7 +1,7 @@
 //! Endpoints: making, changing and freeing them.
 
 use super::{
-    Attributes, Event, Handle, Ia, Kind,
+    Attributes, DtoFlags, Event, Handle, Ia, Kind,
     ia::{ensure_memory, ensure_room},
     state::{Input, State},
     work_queue::WorkQueue,
@@ -26,7 +26,9 @@ pub struct Setup {
 
 impl Setup {
     pub(super) fn waits_for_solicited(&self) -> bool {
-        self.attributes.receive_flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0
+        self.attributes
+            .receive_flags
+            .contains(DtoFlags::SOLICITED_WAIT)
     }
 }
 

@@ -45,7 +45,7 @@ pub use ia_cell::{
     IaCell, IaGuard, IaState, announce_exit, fail_poisoned_ias, poison_locked_ias, seal_ias,
 };
 pub use lmr::Origin;
-pub use post::DtoArgs;
+pub use post::{DtoArgs, DtoFlags};
 pub use rmr::Bind;
 pub use service_point::Service;
 pub use wait::{wait_for_event, wait_for_trigger};

@@ -1,28 +1,50 @@
-//! Posting to an endpoint. The common case passes one test; the rest take the careful path.
+//! Posting to an endpoint. A post that has a credit goes straight on; any other is checked first.
 
-use super::{Ia, Operation, counters::count_dto, state::State, work_queue::Wqe};
+use super::{Ia, Operation, counters::count_dto, ep::Ep, state::State, work_queue::Wqe};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
     transport::{Opcode, PostError, Posted, SendWr, Sge, Transport, WrHeader},
 };
+use bitflags::bitflags;
+use std::hint::cold_path;
 
-const EASY_FLAGS: DAT_COMPLETION_FLAGS = DAT_COMPLETION_SUPPRESS_FLAG
-    | DAT_COMPLETION_SOLICITED_WAIT_FLAG
-    | DAT_COMPLETION_BARRIER_FENCE_FLAG;
-const KNOWN_FLAGS: DAT_COMPLETION_FLAGS = EASY_FLAGS
-    | DAT_COMPLETION_UNSIGNALLED_FLAG
-    | DAT_COMPLETION_EVD_THRESHOLD_FLAG
-    | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG;
-const FENCE_FLAGS: DAT_COMPLETION_FLAGS =
-    DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG;
+bitflags! {
+    /// `DAT_COMPLETION_FLAGS`, with whatever unknown bits the consumer has set.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct DtoFlags: DAT_COMPLETION_FLAGS {
+        const SUPPRESS = DAT_COMPLETION_SUPPRESS_FLAG;
+        const SOLICITED_WAIT = DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+        const UNSIGNALLED = DAT_COMPLETION_UNSIGNALLED_FLAG;
+        const BARRIER_FENCE = DAT_COMPLETION_BARRIER_FENCE_FLAG;
+        const EVD_THRESHOLD = DAT_COMPLETION_EVD_THRESHOLD_FLAG;
+        const LMR_INVALIDATE_FENCE = DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG;
+    }
+}
+
+impl DtoFlags {
+    /// Those that any endpoint takes.
+    const ORDINARY: Self = Self::SUPPRESS
+        .union(Self::SOLICITED_WAIT)
+        .union(Self::BARRIER_FENCE);
+
+    fn check(self, of_endpoint: Self) -> Result<()> {
+        let bad = |why: &str| Error::of(DAT_INVALID_PARAMETER).because(why);
+        ensure(Self::all().contains(self), || {
+            bad("a completion flag is unknown; pass DAT_COMPLETION_* flags")
+        })?;
+        ensure(of_endpoint.contains(self & Self::UNSIGNALLED), || {
+            bad("the post is UNSIGNALLED and the endpoint is not; create it with that flag")
+        })
+    }
+}
 
 /// What the consumer gives with every post.
 #[derive(Clone, Copy)]
 pub struct DtoArgs<'a> {
     pub segments: &'a [Sge],
     pub cookie: u64,
-    pub flags: DAT_COMPLETION_FLAGS,
+    pub flags: DtoFlags,
 }
 
 impl DtoArgs<'_> {
@@ -34,6 +56,12 @@ impl DtoArgs<'_> {
         }
     }
 
+    /// Whether a credit is all that it needs.
+    #[inline(always)]
+    fn is_ordinary(&self) -> bool {
+        self.segments.len() == 1 && DtoFlags::ORDINARY.contains(self.flags)
+    }
+
     #[inline(always)]
     fn further_segments(&self) -> &[Sge] {
         match self.segments {
@@ -41,17 +69,6 @@ impl DtoArgs<'_> {
             [_, further @ ..] => further,
         }
     }
-}
-
-fn check_flags(flags: DAT_COMPLETION_FLAGS, of_endpoint: DAT_COMPLETION_FLAGS) -> Result<()> {
-    let bad = |why: &str| Error::of(DAT_INVALID_PARAMETER).because(why);
-    ensure(flags & !KNOWN_FLAGS == 0, || {
-        bad("a completion flag is unknown; pass DAT_COMPLETION_* flags")
-    })?;
-    ensure(
-        flags & !of_endpoint & DAT_COMPLETION_UNSIGNALLED_FLAG == 0,
-        || bad("the post is UNSIGNALLED and the endpoint is not; create it with that flag"),
-    )
 }
 
 pub(super) fn check_segment_count(count: usize, limit: u32) -> Result<()> {
@@ -80,45 +97,48 @@ fn counter_of(operation: Operation) -> DAT_EP_COUNTERS {
 }
 
 impl<T: Transport> Ia<T> {
-    /// Posts a send, write or read of one segment. `None` leaves it to `post_request`.
     #[inline(always)]
-    pub fn post_easy_request(
-        &mut self,
-        index: usize,
-        opcode: Opcode,
-        dto: DtoArgs<'_>,
-    ) -> Option<Result<()>> {
+    pub fn post_request(&mut self, index: usize, opcode: Opcode, dto: DtoArgs<'_>) -> Result<()> {
         let length = dto.length();
-        let has_credit = dto.flags & !EASY_FLAGS == 0
+        if dto.is_ordinary()
+            && Operation::of(&opcode).is_ordinary_request()
+            && !matches!(opcode, Opcode::SendAndInvalidate(_))
             && length <= self.description.limits.message_size.into()
-            && self.eps.get(index)?.requests.has_credit();
-        if !has_credit {
-            return None;
+            && self
+                .eps
+                .get(index)
+                .is_some_and(|ep| ep.requests.has_credit())
+        {
+            return self.submit_request(index, opcode, dto, length as u32, false);
         }
-        let signalled = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0;
-        Some(self.submit(index, opcode, dto, length as u32, signalled))
+        cold_path();
+        self.post_request_slow(index, &{ opcode }, &{ dto })
     }
 
     #[inline(never)]
-    pub fn post_request(&mut self, index: usize, opcode: Opcode, dto: DtoArgs<'_>) -> Result<()> {
+    fn post_request_slow(
+        &mut self,
+        index: usize,
+        &opcode: &Opcode,
+        &dto: &DtoArgs<'_>,
+    ) -> Result<()> {
+        let depth = self.ep_to_post_to(index)?.requests.depth;
         self.check_opcode(&opcode, &dto)?;
-        check_segment_count(dto.segments.len(), self.eps[index].requests.depth.segments)?;
+        check_segment_count(dto.segments.len(), depth.segments)?;
         let length = self.checked_length(&dto)?;
-        if self.make_room_for_request(index, dto.flags)? {
-            let requests = &self.eps[index].requests;
-            let signalled = dto.flags & DAT_COMPLETION_SUPPRESS_FLAG == 0
-                || requests.wqes().len() >= requests.credits;
-            return self.submit(index, opcode, dto, length, signalled);
+        if !self.make_room_for_request(index, dto.flags)? {
+            let wqe = Wqe::new(Operation::of(&opcode), &dto, length);
+            self.report_request(index, &wqe, DAT_DTO_ERR_FLUSHED);
+            return Ok(());
         }
-        let wqe = Wqe::new(
-            Operation::of(&opcode),
-            dto.segments,
-            length,
-            dto.cookie,
-            dto.flags,
-        );
-        self.report_request(index, &wqe, DAT_DTO_ERR_FLUSHED);
-        Ok(())
+        let requests = &self.eps[index].requests;
+        let is_half_full = requests.wqes().len() >= requests.credits;
+        self.submit_request(index, opcode, dto, length, is_half_full)
+    }
+
+    /// A post checks its handle before it takes the lock, so the endpoint may have just been freed.
+    fn ep_to_post_to(&self, index: usize) -> Result<&Ep<T>> {
+        (self.eps.get(index)).ok_or(Error::bad_handle(DAT_INVALID_HANDLE_EP))
     }
 
     fn check_opcode(&self, opcode: &Opcode, dto: &DtoArgs<'_>) -> Result<()> {
@@ -159,13 +179,9 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Checks that a request may be posted. `false` means that it is to be flushed instead.
-    pub(super) fn make_room_for_request(
-        &mut self,
-        index: usize,
-        flags: DAT_COMPLETION_FLAGS,
-    ) -> Result<bool> {
+    pub(super) fn make_room_for_request(&mut self, index: usize, flags: DtoFlags) -> Result<bool> {
         let ep = &self.eps[index];
-        check_flags(flags, ep.setup.attributes.request_flags)?;
+        flags.check(ep.setup.attributes.request_flags)?;
         ensure(
             matches!(ep.state, State::Connected | State::Disconnected),
             || ep.refusal(),
@@ -182,33 +198,30 @@ impl<T: Transport> Ia<T> {
         Ok(ep.state == State::Connected)
     }
 
+    /// For the next request, which may have to be signalled whatever its `flags` say.
     #[inline(always)]
-    pub(super) fn header(
-        &self,
-        index: usize,
-        flags: DAT_COMPLETION_FLAGS,
-        signalled: bool,
-    ) -> WrHeader {
+    pub(super) fn header(&self, index: usize, flags: DtoFlags, must_signal: bool) -> WrHeader {
+        let reported = !flags.contains(DtoFlags::SUPPRESS);
         WrHeader {
             wr_id: self.eps[index].requests.next,
-            signalled,
-            reported: flags & DAT_COMPLETION_SUPPRESS_FLAG == 0,
-            solicited: flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0,
-            fenced: flags & FENCE_FLAGS != 0,
+            signalled: reported || must_signal,
+            reported,
+            solicited: flags.contains(DtoFlags::SOLICITED_WAIT),
+            fenced: flags.intersects(DtoFlags::BARRIER_FENCE | DtoFlags::LMR_INVALIDATE_FENCE),
         }
     }
 
     #[inline(always)]
-    fn submit(
+    fn submit_request(
         &mut self,
         index: usize,
         opcode: Opcode,
         dto: DtoArgs<'_>,
         length: u32,
-        signalled: bool,
+        must_signal: bool,
     ) -> Result<()> {
         let request = SendWr {
-            header: self.header(index, dto.flags, signalled),
+            header: self.header(index, dto.flags, must_signal),
             opcode,
             segments: dto.segments,
             length,
@@ -219,7 +232,7 @@ impl<T: Transport> Ia<T> {
             .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let wqe = Wqe::new(operation, dto.segments, length, dto.cookie, dto.flags);
+        let wqe = Wqe::new(operation, &dto, length);
         // Recorded first, so that little has to be kept across the call to a driver.
         ep.requests.record(wqe);
         let posted = match self.transport.post_send(qp, request) {
@@ -231,9 +244,9 @@ impl<T: Transport> Ia<T> {
         };
         count_dto(&mut ep.counters, counter_of(operation), length);
         if posted == Posted::Done {
-            match dto.flags & DAT_COMPLETION_SUPPRESS_FLAG {
-                0 => self.report_done(index),
-                _ => ep.requests.drop_oldest(),
+            match dto.flags.contains(DtoFlags::SUPPRESS) {
+                true => ep.requests.drop_oldest(),
+                false => self.report_done(index),
             }
         } else if T::POSTS_MAKE_PROGRESS {
             self.collect();
@@ -249,19 +262,24 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    /// Posts a receive of one segment. `None` leaves it to `post_receive`.
     #[inline(always)]
-    pub fn post_easy_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Option<Result<()>> {
-        if dto.flags & !EASY_FLAGS != 0 || !self.eps.get(index)?.receives.has_credit() {
-            return None;
+    pub fn post_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Result<()> {
+        if dto.is_ordinary()
+            && self
+                .eps
+                .get(index)
+                .is_some_and(|ep| ep.receives.has_credit())
+        {
+            return self.submit_receive(index, dto, dto.length() as u32);
         }
-        Some(self.submit_receive(index, dto, dto.length() as u32))
+        cold_path();
+        self.post_receive_slow(index, &{ dto })
     }
 
     #[inline(never)]
-    pub fn post_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Result<()> {
-        let ep = &self.eps[index];
-        check_flags(dto.flags, ep.setup.attributes.receive_flags)?;
+    fn post_receive_slow(&mut self, index: usize, &dto: &DtoArgs<'_>) -> Result<()> {
+        let ep = self.ep_to_post_to(index)?;
+        dto.flags.check(ep.setup.attributes.receive_flags)?;
         check_segment_count(dto.segments.len(), ep.receives.depth.segments)?;
         let length = u32::try_from(dto.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
         ensure(ep.setup.srq.is_none(), || {
@@ -273,13 +291,7 @@ impl<T: Transport> Ia<T> {
         })?;
         ensure(!ep.receives.is_full(), queue_full)?;
         if ep.state == State::Disconnected {
-            let wqe = Wqe::new(
-                Operation::Receive,
-                dto.segments,
-                length,
-                dto.cookie,
-                dto.flags,
-            );
+            let wqe = Wqe::new(Operation::Receive, &dto, length);
             self.flush_receive(index, &wqe);
             return Ok(());
         }
@@ -305,13 +317,8 @@ impl<T: Transport> Ia<T> {
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
         let wr_id = ep.receives.next;
-        ep.receives.record(Wqe::new(
-            Operation::Receive,
-            dto.segments,
-            length,
-            dto.cookie,
-            dto.flags,
-        ));
+        ep.receives
+            .record(Wqe::new(Operation::Receive, &dto, length));
         if let Err(error) = self.transport.post_recv(qp, wr_id, dto.segments) {
             let (pz, wqe) = (ep.setup.pz, ep.receives.unrecord());
             return Err(self.post_refused(error, pz, wqe, dto.further_segments()));

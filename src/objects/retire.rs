@@ -1,6 +1,6 @@
 //! The event that a finished post gives.
 
-use super::{DtoCompletion, Operation, counters::count_dto, ep::Ep, work_queue::Wqe};
+use super::{DtoCompletion, DtoFlags, Operation, counters::count_dto, ep::Ep, work_queue::Wqe};
 use crate::{
     abi::*,
     transport::{RecvOpcode, Transport, Wc, WqType},
@@ -36,7 +36,7 @@ impl<T: Transport> Ep<T> {
         }
         let wqe = *self.requests.oldest_as(wc.wr_id)?;
         let is_ordinary = wqe.operation.is_ordinary_request()
-            && !wqe.has(DAT_COMPLETION_SUPPRESS_FLAG)
+            && !wqe.has(DtoFlags::SUPPRESS)
             && !self.requests.has_failed;
         (is_ordinary && is_wanted(self.requests.evd)).then(|| self.requests.drop_oldest())?;
         Some(self.retired_request(&wqe, DAT_DTO_SUCCESS))
@@ -58,7 +58,7 @@ impl<T: Transport> Ep<T> {
                 extra: 0,
             },
             evd: self.requests.evd,
-            is_unsignalled: wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG),
+            is_unsignalled: wqe.has(DtoFlags::UNSIGNALLED),
             is_unsolicited: false,
         }
     }
@@ -93,7 +93,7 @@ impl<T: Transport> Ep<T> {
                 extra,
             },
             evd: self.receives.evd,
-            is_unsignalled: wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG),
+            is_unsignalled: wqe.has(DtoFlags::UNSIGNALLED),
             is_unsolicited: !wc.solicited,
         }
     }

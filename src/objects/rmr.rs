@@ -1,6 +1,8 @@
 //! Remote memory regions: windows onto an LMR, with keys of their own.
 
-use super::{Event, Handle, Ia, Kind, Operation, ia::ensure_room, work_queue::Wqe};
+use super::{
+    DtoArgs, DtoFlags, Event, Handle, Ia, Kind, Operation, ia::ensure_room, work_queue::Wqe,
+};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -31,7 +33,7 @@ pub struct Bind {
     pub zero_based: bool,
     pub ep: usize,
     pub cookie: u64,
-    pub flags: DAT_COMPLETION_FLAGS,
+    pub flags: DtoFlags,
 }
 
 impl<T: Transport> Ia<T> {
@@ -82,13 +84,12 @@ impl<T: Transport> Ia<T> {
             self.lmrs[lmr].confine_to_lock()?;
         }
         let (ep, handle) = (bind.ep, self.rmrs[index].handle);
-        let wqe = Wqe::new(
-            Operation::Bind,
-            &[bind.range],
-            bind.range.length,
-            bind.cookie,
-            bind.flags,
-        );
+        let dto = DtoArgs {
+            segments: &[bind.range],
+            cookie: bind.cookie,
+            flags: bind.flags,
+        };
+        let wqe = Wqe::new(Operation::Bind, &dto, bind.range.length);
         if !self.make_room_for_request(ep, bind.flags)? {
             self.eps[ep].binds.push_back((handle, None));
             self.report_bind(ep, &wqe, DAT_RMR_BIND_FAILURE);
@@ -186,13 +187,13 @@ impl<T: Transport> Ia<T> {
             self.note_failure(ep, wqe, status);
             self.undo_bind(rmr, key);
         }
-        if failed || !wqe.has(DAT_COMPLETION_SUPPRESS_FLAG) {
+        if failed || !wqe.has(DtoFlags::SUPPRESS) {
             let event = Event::Bind {
                 rmr,
                 cookie: wqe.cookie,
                 status,
             };
-            let notifying = failed || !wqe.has(DAT_COMPLETION_UNSIGNALLED_FLAG);
+            let notifying = failed || !wqe.has(DtoFlags::UNSIGNALLED);
             self.deliver(self.eps[ep].requests.evd, event, notifying);
         }
     }

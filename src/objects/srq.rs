@@ -157,7 +157,7 @@ impl<T: Transport> Ia<T> {
 
     #[inline(always)]
     pub fn post_shared_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Result<()> {
-        let srq = &mut self.srqs[index];
+        let srq = (self.srqs.get_mut(index)).ok_or(Error::bad_handle(DAT_INVALID_HANDLE_SRQ))?;
         check_segment_count(dto.segments.len(), srq.depth.segments)?;
         let length = u32::try_from(dto.length()).map_err(|_| Error::of(DAT_LENGTH_ERROR))?;
         ensure(srq.wqes.len() < srq.depth.posts as usize, queue_full)?;
@@ -169,13 +169,7 @@ impl<T: Transport> Ia<T> {
             let pz = Some(srq.pz);
             return Err(self.refused(error, pz, Operation::Receive, dto.segments));
         }
-        srq.wqes.insert(Wqe::new(
-            Operation::Receive,
-            dto.segments,
-            length,
-            dto.cookie,
-            0,
-        ));
+        srq.wqes.insert(Wqe::new(Operation::Receive, &dto, length));
         if T::POSTS_MAKE_PROGRESS {
             self.collect();
         }

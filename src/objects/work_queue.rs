@@ -1,12 +1,12 @@
 //! The record of what is posted and not yet complete.
 
-use super::Operation;
+use super::{DtoArgs, DtoFlags, Operation};
 use crate::{
-    abi::*,
     fifo::Fifo,
     transport::{Depth, LastWr, Sge, WqType, WrId},
 };
 
+/// A work queue element: what is kept of one post.
 #[derive(Clone, Copy)]
 pub(super) struct Wqe {
     pub cookie: u64,
@@ -19,25 +19,19 @@ pub(super) struct Wqe {
 
 impl Wqe {
     #[inline(always)]
-    pub fn new(
-        operation: Operation,
-        segments: &[Sge],
-        length: u32,
-        cookie: u64,
-        flags: DAT_COMPLETION_FLAGS,
-    ) -> Self {
+    pub fn new(operation: Operation, dto: &DtoArgs<'_>, length: u32) -> Self {
         Self {
-            cookie,
-            first_segment: segments.first().copied().unwrap_or_default(),
+            cookie: dto.cookie,
+            first_segment: dto.segments.first().copied().unwrap_or_default(),
             length,
             operation,
-            flags: flags as u8,
+            flags: dto.flags.bits() as u8,
         }
     }
 
     #[inline(always)]
-    pub fn has(&self, flag: DAT_COMPLETION_FLAGS) -> bool {
-        u32::from(self.flags) & flag != 0
+    pub fn has(&self, flag: DtoFlags) -> bool {
+        u32::from(self.flags) & flag.bits() != 0
     }
 }
 
@@ -48,7 +42,7 @@ pub(super) struct WorkQueue {
     /// The id of the next post.
     pub next: WrId,
     pub depth: Depth,
-    /// With this many outstanding, or more, a post needs every check. Often 0.
+    /// How many posts may be outstanding with no check of the endpoint's state. It is often 0.
     pub credits: usize,
     /// Meaningful only where posts are allowed.
     pub evd: usize,
@@ -139,7 +133,7 @@ impl WorkQueue {
     pub fn newest(&self) -> Option<LastWr> {
         self.wqes().last().map(|wqe| LastWr {
             wr_id: self.next.after(usize::MAX),
-            suppressed: wqe.has(DAT_COMPLETION_SUPPRESS_FLAG),
+            suppressed: wqe.has(DtoFlags::SUPPRESS),
         })
     }
 }

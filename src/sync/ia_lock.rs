@@ -171,17 +171,6 @@ impl<T> IaLock<T> {
     }
 }
 
-impl<T> Guard<'_, T> {
-    /// Unlocks and wakes nobody, for a thread that is about to lock again.
-    #[inline(always)]
-    pub fn step_out(self) {
-        std::mem::ManuallyDrop::new(self)
-            .0
-            .holder
-            .store(OPEN, Release);
-    }
-}
-
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
