@@ -1,9 +1,10 @@
 //! Whether this process can reach an RDMA device: its device files and its user-space driver.
 
-use std::ffi::CString;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::device::{self, Device};
 use super::fault::{Cause, Fault};
@@ -66,13 +67,8 @@ fn check_file(node: &str, role: &str) -> Result<(), Fault> {
 
 /// Unlike an open, this asks no driver and needs no descriptor. It does obey a device cgroup.
 fn may_read_and_write(path: &str) -> io::Result<()> {
-    let path = CString::new(path)?;
-    let rights = libc::R_OK | libc::W_OK;
-    // SAFETY: `path` is a terminated string.
-    match unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), rights, libc::AT_EACCESS) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let both = Access::READ_OK | Access::WRITE_OK;
+    Ok(accessat(CWD, path, both, AtFlags::EACCESS)?)
 }
 
 /// Only libibverbs knows where its drivers are, and it lists just the devices that have one.

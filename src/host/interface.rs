@@ -1,8 +1,9 @@
 //! Network interfaces and their addresses.
 
-use std::ffi::CStr;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::{fmt, fs, io, ptr};
+use std::net::{IpAddr, SocketAddr};
+use std::{fmt, fs};
+
+use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
 
 use super::fault::{Cause, Fault, listed};
 
@@ -82,54 +83,29 @@ impl fmt::Display for Interface {
 
 /// Every interface of this network namespace, in the kernel's order.
 pub(super) fn list() -> Result<Vec<Interface>, Fault> {
-    let mut first = ptr::null_mut();
-    // SAFETY: `first` is writable.
-    if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        let error = io::Error::last_os_error();
-        return Err(Fault::system("list the network interfaces", &error));
-    }
+    let entries = getifaddrs()
+        .map_err(|error| Fault::system("list the network interfaces", &error.into()))?;
     let mut interfaces = Vec::<Interface>::new();
-    let mut next = first;
-    // SAFETY: the list stays valid until `freeifaddrs`, and ends with null.
-    while let Some(entry) = unsafe { next.as_ref() } {
-        next = entry.ifa_next;
-        // SAFETY: an entry has a terminated name, and no address or a whole one of its family.
-        let (name, address) = unsafe { (CStr::from_ptr(entry.ifa_name), read(entry.ifa_addr)) };
-        let name = name.to_string_lossy();
-        let has = |flag: libc::c_int| entry.ifa_flags & flag as libc::c_uint != 0;
-        match interfaces.iter_mut().find(|known| known.name == name) {
+    for entry in entries {
+        let address = entry.address.and_then(|address| {
+            let v4 = address.as_sockaddr_in().map(|&v4| SocketAddr::from(v4));
+            v4.or(address.as_sockaddr_in6().map(|&v6| v6.into()))
+        });
+        match interfaces
+            .iter_mut()
+            .find(|known| known.name == entry.interface_name)
+        {
             Some(known) => known.addresses.extend(address),
             None => interfaces.push(Interface {
-                name: name.into_owned(),
-                up: has(libc::IFF_UP),
-                carrier: has(libc::IFF_RUNNING),
-                loopback: has(libc::IFF_LOOPBACK),
+                name: entry.interface_name,
+                up: entry.flags.contains(InterfaceFlags::IFF_UP),
+                carrier: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+                loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                 addresses: Vec::from_iter(address),
             }),
         }
     }
-    // SAFETY: `first` came from `getifaddrs`, and nothing points into the list any more.
-    unsafe { libc::freeifaddrs(first) };
     Ok(interfaces)
-}
-
-/// # Safety
-/// `address` is null, or points to a whole socket address of the family that it states.
-unsafe fn read(address: *const libc::sockaddr) -> Option<SocketAddr> {
-    // SAFETY: the caller's promise, and each cast follows the family.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                let v4 = address.cast::<libc::sockaddr_in>().read_unaligned();
-                Some((Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()), 0).into())
-            }
-            libc::AF_INET6 => {
-                let v6 = address.cast::<libc::sockaddr_in6>().read_unaligned();
-                Some(SocketAddrV6::new(v6.sin6_addr.s6_addr.into(), 0, 0, v6.sin6_scope_id).into())
-            }
-            _ => None,
-        }
-    }
 }
 
 /// The interfaces that have a default route, over IPv4 or IPv6.

@@ -9,9 +9,13 @@ use crate::sys::{NoCancel, without_signal};
 use causes::{Causes, Novelty};
 use filter::Filter;
 use log::{Level, Log, Metadata, Record};
+use nix::sys::signal::Signal;
 use once_cell::race::OnceBox;
-use std::ffi::{CStr, CString};
-use std::io;
+use rustix::{
+    io::{retry_on_intr, write},
+    stdio::stderr,
+};
+use std::ffi::CString;
 
 /// The target of the registry's messages, which `DAT_DBG_TYPE` selects.
 pub const REGISTRY: &str = "registry";
@@ -76,14 +80,14 @@ impl Logger {
         let text = text.replace(char::is_control, " ");
         let line = format!(
             "dapl {}:{}: {topic}{text}\n",
-            host_name(),
+            rustix::system::uname().nodename().to_string_lossy(),
             std::process::id()
         );
         let destination = self.filter.destination(target);
         if destination.stderr {
             // It may be a pipe that nobody reads, or a file that has reached `ulimit -f`.
             let write = || write_to_stderr(line.as_bytes());
-            without_signal(libc::SIGPIPE, || without_signal(libc::SIGXFSZ, write));
+            without_signal(Signal::SIGPIPE, || without_signal(Signal::SIGXFSZ, write));
         }
         if destination.syslog {
             write_to_syslog(level, line);
@@ -93,14 +97,10 @@ impl Logger {
 
 /// One `write`, so that the lines of many ranks do not interleave. Rust's `Stderr` takes a lock.
 fn write_to_stderr(mut line: &[u8]) {
-    while !line.is_empty() {
-        // SAFETY: the pointer and length describe `line`.
-        let written = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
-        match written {
-            1.. => line = &line[written as usize..],
-            -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
-            _ => return,
-        }
+    while !line.is_empty()
+        && let Ok(written @ 1..) = retry_on_intr(|| write(stderr(), line))
+    {
+        line = &line[written..];
     }
 }
 
@@ -116,12 +116,4 @@ fn write_to_syslog(level: Level, line: String) {
         // SAFETY: the format takes one terminated string, and gets one.
         unsafe { libc::syslog(libc::LOG_USER | priority, c"%s".as_ptr(), line.as_ptr()) };
     }
-}
-
-fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the buffer is one byte longer than the length passed, so it stays terminated.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }

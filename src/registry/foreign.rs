@@ -8,7 +8,7 @@ use super::failure;
 use super::library::Library;
 use crate::abi::*;
 use crate::messages::REGISTRY;
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -136,19 +136,16 @@ struct Started {
 impl Started {
     fn new(key: &Key, entry: &Entry) -> Result<Self, LoadError> {
         let library = Library::load(&entry.library).map_err(LoadError::NotLoaded)?;
-        let init = library
-            .symbol(DAT_PROVIDER_INIT_FUNC_STR)
-            .map_err(LoadError::NoProvider)?;
-        let fini = library
-            .symbol(DAT_PROVIDER_FINI_FUNC_STR)
-            .unwrap_or_default();
         let parameters = CString::new(entry.parameters.as_str()).unwrap_or_default();
-        // SAFETY: DAT fixes the types of both symbols, and the arguments outlive the call.
+        // SAFETY: DAT fixes the types of both functions, and the arguments outlive the call.
         let fini = unsafe {
-            if let Some(init) = std::mem::transmute::<*mut c_void, DAT_PROVIDER_INIT_FUNC>(init) {
+            let init = library.function::<DAT_PROVIDER_INIT_FUNC>(DAT_PROVIDER_INIT_FUNC_STR);
+            if let Some(init) = init.map_err(LoadError::NoProvider)? {
                 init(&key.to_info(), parameters.as_ptr());
             }
-            std::mem::transmute::<*mut c_void, DAT_PROVIDER_FINI_FUNC>(fini)
+            library
+                .function(DAT_PROVIDER_FINI_FUNC_STR)
+                .unwrap_or_default()
         };
         Ok(Self {
             key: key.clone(),

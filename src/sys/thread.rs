@@ -1,6 +1,7 @@
 //! Telling threads apart, and starting one that never takes the program's signals.
 
-use std::{io, mem::MaybeUninit, os::unix::thread::JoinHandleExt, thread};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::{io, os::unix::thread::JoinHandleExt, thread};
 
 const STACK: usize = 2 << 20;
 
@@ -10,19 +11,13 @@ pub fn spawn_without_signals(
 ) -> io::Result<thread::JoinHandle<()>> {
     // With no memory for its own start, glibc or Rust would end the process.
     super::heap::ensure_room(STACK + (1 << 20))?;
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` fills `all`, and `pthread_sigmask` fills `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let builder = thread::Builder::new().name(name.to_owned());
     let thread = builder.stack_size(STACK).spawn(|| {
         ask_for_short_slices();
         body();
     });
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    let _ = before.thread_set_mask();
     thread
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The answer comes over a socket on the child's stdin, because other providers print to stdout.
 
+use rustix::process::{Signal, set_parent_process_death_signal};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -60,8 +61,7 @@ impl Drop for Child {
 
 /// Called first by a child, so that it never outlives its parent.
 pub fn follow_parent() {
-    // SAFETY: this request takes a signal number and touches no memory.
-    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
 }
 
 /// Sends the child's answer.

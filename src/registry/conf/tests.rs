@@ -24,7 +24,7 @@ fn a_line_means_the_same_however_it_was_saved() {
             .flat_map(unit)
             .collect()
     };
-    let spellings: [Vec<u8>; 15] = [
+    let spellings: [Vec<u8>; 16] = [
         PLAIN.into(),
         PLAIN.replace('\n', "\r\n").into(),
         PLAIN.replace('\n', "\r").into(),
@@ -42,6 +42,7 @@ fn a_line_means_the_same_however_it_was_saved() {
         [PLAIN.trim_end().as_bytes(), b" # caf\xE9 \"\\"].concat(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
+        [utf16(u16::to_le_bytes), b"\n".into()].concat(),
     ];
     for bytes in spellings {
         assert_eq!(parse(&bytes), [plain_at(1)], "{}", bytes.escape_ascii());

@@ -8,17 +8,14 @@ pub struct Row {
     pub has_open_quote: bool,
 }
 
-/// Gives text whose lines end in `\n`. What is not text becomes U+FFFD, harmless in a comment.
+/// Gives text whose lines end in `\n`, from UTF-8 or from what a byte-order mark names. What is not
+/// text becomes U+FFFD, harmless in a comment.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // `echo >>` leaves half a character at the end of a UTF-16 file.
+    let text = text
+        .strip_suffix(char::REPLACEMENT_CHARACTER)
+        .unwrap_or(&text);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 

@@ -33,6 +33,12 @@ impl WcBuffer {
         }
     }
 
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.taken = 0;
+    }
+
     pub fn waiting(&self) -> &[ibv_wc] {
         &self.entries[self.taken..]
     }
@@ -49,8 +55,7 @@ impl WcBuffer {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<&ibv_wc> {
         if self.taken == self.entries.len() {
-            self.entries.clear();
-            self.taken = 0;
+            self.clear();
             return None;
         }
         self.taken += 1;
@@ -83,7 +88,7 @@ impl WcBuffer {
     /// Appends all that `cq` holds.
     fn drain(&mut self, poll: PollCq, cq: &Owned<ibv_cq>) -> Result<(), c_int> {
         if self.waiting().is_empty() {
-            self.pop();
+            self.clear();
         }
         loop {
             self.entries.reserve(BATCH);

@@ -9,6 +9,7 @@ use crate::{
     sys::without_signal,
     transport::{Opcode, PostError, SendWr, WqType, WrId},
 };
+use nix::sys::signal::Signal;
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
 use std::{collections::VecDeque, ffi::c_int};
 
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    without_signal(libc::SIGPIPE, || unsafe {
+    without_signal(Signal::SIGPIPE, || unsafe {
         ibv_post_send(handle, request, bad)
     })
 }
@@ -69,7 +70,7 @@ impl Verbs {
     /// Runs a driver's call that may send, on a device that perhaps `raises_sigpipe`.
     pub(super) fn sending<R>(&self, call: impl FnOnce() -> R) -> R {
         match self.device.quirks.raises_sigpipe {
-            true => without_signal(libc::SIGPIPE, call),
+            true => without_signal(Signal::SIGPIPE, call),
             false => call(),
         }
     }

@@ -1,8 +1,9 @@
 //! MPA's request and reply frames (RFC 5044), with the enhanced set-up of RFC 6581.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian::U16};
+
 const REQUEST_KEY: &[u8; 16] = b"MPA ID Req Frame";
 const REPLY_KEY: &[u8; 16] = b"MPA ID Rep Frame";
-const HEADER: usize = 20;
 const LONGEST_DATA: usize = 512;
 
 const MARKERS: u8 = 0x80;
@@ -14,6 +15,19 @@ const PEER_TO_PEER: u16 = 0x8000;
 const READY_BY_WRITE: u16 = 0x8000;
 const READY_BY_READ: u16 = 0x4000;
 const DEPTH: u16 = 0x3fff;
+
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Header {
+    key: [u8; 16],
+    flags: u8,
+    revision: u8,
+    /// Of the private data, with any `Depths`.
+    length: U16,
+}
+
+/// Lead the private data of an enhanced frame: reads in and reads out, each under two flags.
+type Depths = [U16; 2];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mpa {
@@ -54,26 +68,25 @@ impl Mpa {
             let reads_out = it.reads_out
                 | flag(it.ready_by_write, READY_BY_WRITE)
                 | flag(it.ready_by_read, READY_BY_READ);
-            [reads_in.to_be_bytes(), reads_out.to_be_bytes()].concat()
+            [reads_in, reads_out].map(U16::new)
         });
         let is_enhanced = depths.is_some();
         let flags = flag(self.markers, MARKERS)
             | flag(self.crc, CRC)
             | flag(self.reject, REJECT)
             | flag(is_enhanced, ENHANCED);
-        let data = [&depths.unwrap_or_default()[..], &self.private_data].concat();
-        let key = if self.is_reply {
-            REPLY_KEY
-        } else {
-            REQUEST_KEY
+        let depths = depths.as_slice().as_bytes();
+        let header = Header {
+            key: *if self.is_reply {
+                REPLY_KEY
+            } else {
+                REQUEST_KEY
+            },
+            flags,
+            revision: 1 + u8::from(is_enhanced),
+            length: ((depths.len() + self.private_data.len()) as u16).into(),
         };
-        [
-            key,
-            &[flags, 1 + u8::from(is_enhanced)][..],
-            &(data.len() as u16).to_be_bytes(),
-            &data,
-        ]
-        .concat()
+        [header.as_bytes(), depths, &self.private_data].concat()
     }
 
     /// `bytes` are the start of a frame, and no more than the last answer asked for.
@@ -86,28 +99,28 @@ impl Mpa {
         {
             return Parsed::Invalid("it does not speak iWARP");
         }
-        let Some((&[.., flags, revision, high, low], data)) = bytes.split_first_chunk::<HEADER>()
-        else {
-            return Parsed::Needs(HEADER - bytes.len());
+        let Ok((header, data)) = Header::read_from_prefix(bytes) else {
+            return Parsed::Needs(size_of::<Header>() - bytes.len());
         };
-        let length = usize::from(u16::from_be_bytes([high, low]));
+        let (flags, revision, length) = (header.flags, header.revision, header.length.into());
         let is_enhanced = revision == 2 && flags & ENHANCED != 0;
         if !(1..=2).contains(&revision) {
             return Parsed::Invalid("it speaks an MPA revision other than 1 and 2");
-        } else if length > LONGEST_DATA || is_enhanced && length < 4 {
+        } else if length > LONGEST_DATA || is_enhanced && length < size_of::<Depths>() {
             return Parsed::Invalid("its MPA frame has an impossible length");
         } else if data.len() < length {
             return Parsed::Needs(length - data.len());
         }
-        let enhanced = is_enhanced.then(|| {
-            let [first, second] = [0, 2].map(|at| u16::from_be_bytes([data[at], data[at + 1]]));
-            Enhanced {
-                reads_in: first & DEPTH,
-                reads_out: second & DEPTH,
-                peer_to_peer: first & PEER_TO_PEER != 0,
-                ready_by_write: second & READY_BY_WRITE != 0,
-                ready_by_read: second & READY_BY_READ != 0,
-            }
+        let (depths, private_data) = match Depths::read_from_prefix(&data[..length]) {
+            Ok((depths, rest)) if is_enhanced => (Some(depths.map(U16::get)), rest),
+            _ => (None, &data[..length]),
+        };
+        let enhanced = depths.map(|[first, second]| Enhanced {
+            reads_in: first & DEPTH,
+            reads_out: second & DEPTH,
+            peer_to_peer: first & PEER_TO_PEER != 0,
+            ready_by_write: second & READY_BY_WRITE != 0,
+            ready_by_read: second & READY_BY_READ != 0,
         });
         Parsed::Whole(Self {
             is_reply,
@@ -115,7 +128,7 @@ impl Mpa {
             crc: flags & CRC != 0,
             reject: flags & REJECT != 0,
             enhanced,
-            private_data: data[flag(is_enhanced, 4)..length].to_vec(),
+            private_data: private_data.to_vec(),
         })
     }
 }

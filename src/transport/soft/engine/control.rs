@@ -1,145 +1,125 @@
 //! The payloads of RDMAP's requests and responses (RFC 5040 and 7306). Both links carry them.
 
 use crate::transport::Remote;
-use arrayvec::ArrayVec;
+use zerocopy::{
+    FromBytes, Immutable, IntoBytes,
+    big_endian::{U32, U64},
+};
 
-pub const READ_REQUEST: u32 = 28;
-pub const ATOMIC_REQUEST: u32 = 52;
-pub const ATOMIC_RESPONSE: u32 = 12;
-pub const IMMEDIATE: u32 = 8;
 /// A Terminate may quote the headers of the frame at fault.
 pub const LONGEST: usize = 96;
 
 const FETCH_AND_ADD: u32 = 0;
 const COMPARE_AND_SWAP: u32 = 2;
 
-pub type Encoded = ArrayVec<u8, LONGEST>;
-
-pub fn join(fields: &[&[u8]]) -> Encoded {
-    fields.iter().copied().flatten().copied().collect()
+/// The payload that starts `bytes`.
+pub fn decode<Payload: FromBytes>(bytes: &[u8; LONGEST]) -> Payload {
+    const { assert!(size_of::<Payload>() <= LONGEST) };
+    Payload::read_from_prefix(bytes).map_or(Payload::new_zeroed(), |(payload, _)| payload)
 }
 
-/// Reads big-endian fields in turn.
-pub struct Fields<'a>(pub &'a [u8]);
+/// A `Remote` on the wire.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct TaggedBuffer {
+    key: U32,
+    address: U64,
+}
 
-impl Fields<'_> {
-    fn take<const N: usize>(&mut self) -> [u8; N] {
-        let (field, rest) = self.0.split_first_chunk().unwrap_or((&[0; N], &[]));
-        self.0 = rest;
-        *field
-    }
-
-    pub fn u32(&mut self) -> u32 {
-        u32::from_be_bytes(self.take())
-    }
-
-    pub fn u64(&mut self) -> u64 {
-        u64::from_be_bytes(self.take())
-    }
-
-    fn remote(&mut self) -> Remote {
-        Remote {
-            key: self.u32(),
-            address: self.u64(),
-        }
+impl From<Remote> for TaggedBuffer {
+    fn from(Remote { key, address }: Remote) -> Self {
+        let (key, address) = (key.into(), address.into());
+        Self { key, address }
     }
 }
 
-#[derive(Clone, Copy)]
+impl From<TaggedBuffer> for Remote {
+    fn from(TaggedBuffer { key, address }: TaggedBuffer) -> Self {
+        let (key, address) = (key.get(), address.get());
+        Self { key, address }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 pub struct ReadRequest {
-    pub sink: Remote,
-    pub length: u32,
-    pub source: Remote,
+    pub sink: TaggedBuffer,
+    pub length: U32,
+    pub source: TaggedBuffer,
 }
 
 impl ReadRequest {
-    pub fn encode(&self) -> Encoded {
-        join(&[
-            &self.sink.key.to_be_bytes(),
-            &self.sink.address.to_be_bytes(),
-            &self.length.to_be_bytes(),
-            &self.source.key.to_be_bytes(),
-            &self.source.address.to_be_bytes(),
-        ])
-    }
-
-    pub fn decode(mut fields: Fields<'_>) -> Self {
+    pub fn new(sink: Remote, length: u32, source: Remote) -> Self {
         Self {
-            sink: fields.remote(),
-            length: fields.u32(),
-            source: fields.remote(),
+            sink: sink.into(),
+            length: length.into(),
+            source: source.into(),
         }
     }
 }
 
-#[derive(Clone, Copy)]
+/// DAT's 32 bits, which are never swapped, and 32 that are not used.
+pub type Immediate = [u32; 2];
+
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct AtomicResponse {
+    pub id: U32,
+    pub original: U64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 pub struct AtomicRequest {
-    code: u32,
-    pub id: u32,
-    pub target: Remote,
-    operand: u64,
-    operand_mask: u64,
-    compare: u64,
-    compare_mask: u64,
+    /// In the low four bits.
+    code: U32,
+    pub id: U32,
+    pub target: TaggedBuffer,
+    operand: U64,
+    operand_mask: U64,
+    compare: U64,
+    compare_mask: U64,
 }
 
 impl AtomicRequest {
     pub fn fetch_and_add(id: u32, target: Remote, operand: u64) -> Self {
         Self {
-            code: FETCH_AND_ADD,
-            id,
-            target,
-            operand,
-            operand_mask: 0,
-            compare: 0,
-            compare_mask: u64::MAX,
+            code: FETCH_AND_ADD.into(),
+            id: id.into(),
+            target: target.into(),
+            operand: operand.into(),
+            operand_mask: U64::ZERO,
+            compare: U64::ZERO,
+            compare_mask: U64::MAX_VALUE,
         }
     }
 
     pub fn compare_and_swap(id: u32, target: Remote, compare: u64, swap: u64) -> Self {
         Self {
-            code: COMPARE_AND_SWAP,
-            operand_mask: u64::MAX,
-            compare,
+            code: COMPARE_AND_SWAP.into(),
+            operand_mask: U64::MAX_VALUE,
+            compare: compare.into(),
             ..Self::fetch_and_add(id, target, swap)
         }
     }
 
-    pub fn encode(&self) -> Encoded {
-        join(&[
-            &self.code.to_be_bytes(),
-            &self.id.to_be_bytes(),
-            &self.target.key.to_be_bytes(),
-            &self.target.address.to_be_bytes(),
-            &self.operand.to_be_bytes(),
-            &self.operand_mask.to_be_bytes(),
-            &self.compare.to_be_bytes(),
-            &self.compare_mask.to_be_bytes(),
-        ])
+    fn code(&self) -> u32 {
+        self.code.get() & 0xf
     }
 
-    pub fn decode(mut fields: Fields<'_>) -> Option<Self> {
-        let request = Self {
-            code: fields.u32() & 0xf,
-            id: fields.u32(),
-            target: fields.remote(),
-            operand: fields.u64(),
-            operand_mask: fields.u64(),
-            compare: fields.u64(),
-            compare_mask: fields.u64(),
-        };
-        [FETCH_AND_ADD, COMPARE_AND_SWAP]
-            .contains(&request.code)
-            .then_some(request)
+    pub fn is_known(&self) -> bool {
+        [FETCH_AND_ADD, COMPARE_AND_SWAP].contains(&self.code())
     }
 
     /// What the target holds afterwards.
     pub fn apply(&self, old: u64) -> u64 {
-        let (operand, mask) = (self.operand, self.operand_mask);
-        match self.code {
+        let (operand, mask) = (self.operand.get(), self.operand_mask.get());
+        match self.code() {
             // A set bit is the top of a field, and no carry leaves it.
             FETCH_AND_ADD => (old & !mask).wrapping_add(operand & !mask) ^ ((old ^ operand) & mask),
-            _ if (old ^ self.compare) & self.compare_mask == 0 => old & !mask | operand & mask,
+            _ if (old ^ self.compare.get()) & self.compare_mask.get() == 0 => {
+                old & !mask | operand & mask
+            }
             _ => old,
         }
     }
@@ -154,15 +134,15 @@ mod tests {
     #[test]
     fn atomics_survive_the_wire_and_honour_masks() {
         let through_wire = |request: AtomicRequest| {
-            let bytes = request.encode();
-            assert_eq!(bytes.len(), ATOMIC_REQUEST as usize);
-            AtomicRequest::decode(Fields(&bytes)).unwrap()
+            let mut bytes = [0; LONGEST];
+            bytes[..52].copy_from_slice(request.as_bytes());
+            decode::<AtomicRequest>(&bytes)
         };
         let add = AtomicRequest::fetch_and_add(1, TARGET, 0x0101);
         assert_eq!(through_wire(add).apply(0x00ff), 0x0200);
         assert_eq!(
             through_wire(AtomicRequest {
-                operand_mask: 0x80,
+                operand_mask: 0x80.into(),
                 ..add
             })
             .apply(0x00ff),

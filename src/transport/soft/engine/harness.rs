@@ -19,6 +19,7 @@ use crate::{
     },
 };
 use std::ops::Range;
+use zerocopy::IntoBytes;
 
 const SLOT: usize = 256;
 const UNTOUCHED: u8 = 0xa5;
@@ -68,17 +69,12 @@ fn frame_from(
         Op::ReadResponse => (in_message(sink.key), vec![0; usize::from(length % 48)]),
         _ if flags & 4 != 0 => (in_message(target.key), vec![slack; length.into()]),
         Op::ReadRequest => {
-            let (length, source) = (length.into(), target);
-            let read = super::control::ReadRequest {
-                sink,
-                length,
-                source,
-            };
-            (in_message(0), read.encode().to_vec())
+            let read = super::control::ReadRequest::new(sink, length.into(), target);
+            (in_message(0), read.as_bytes().to_vec())
         }
         Op::AtomicRequest => {
             let add = super::control::AtomicRequest::fetch_and_add(0, target, 1);
-            (in_message(0), add.encode().to_vec())
+            (in_message(0), add.as_bytes().to_vec())
         }
         _ => (in_message(target.key), vec![0; usize::from(length % 48)]),
     };

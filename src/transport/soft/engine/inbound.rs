@@ -2,7 +2,7 @@
 
 use super::{
     Common, Deferred, Outbound, Receives,
-    control::{self, AtomicRequest, Fields, ReadRequest},
+    control::{self, AtomicRequest, AtomicResponse, Immediate, ReadRequest, decode},
     outbound::READ_SINK,
     receipt_in, resolve,
     responses::Response,
@@ -259,12 +259,13 @@ impl Inbound<'_> {
         done: u32,
         mut each: impl FnMut(Span),
     ) -> Result<(), CloseReason> {
+        let length = frame.length as usize;
         let has_right_length = match frame.op {
-            Op::ReadRequest => frame.length == control::READ_REQUEST,
-            Op::AtomicRequest => frame.length == control::ATOMIC_REQUEST,
-            Op::AtomicResponse => frame.length == control::ATOMIC_RESPONSE,
-            Op::Immediate => frame.length == control::IMMEDIATE && self.progress.send_offset == 0,
-            _ => (2..=control::LONGEST as u32).contains(&frame.length),
+            Op::ReadRequest => length == size_of::<ReadRequest>(),
+            Op::AtomicRequest => length == size_of::<AtomicRequest>(),
+            Op::AtomicResponse => length == size_of::<AtomicResponse>(),
+            Op::Immediate => length == size_of::<Immediate>() && self.progress.send_offset == 0,
+            _ => (2..=control::LONGEST).contains(&length),
         };
         if !has_right_length || !frame.last || frame.address != 0 {
             return Err(TerminateCode::MALFORMED.into());
@@ -272,7 +273,7 @@ impl Inbound<'_> {
         if frame.op == Op::Immediate && self.receives.oldest().is_none() {
             self.find_receive()?;
         }
-        let rest = &mut self.progress.control[done as usize..frame.length as usize];
+        let rest = &mut self.progress.control[done as usize..length];
         // SAFETY: the link fills the span before it calls us again, and we outlive that.
         each(unsafe { Span::new(rest.as_mut_ptr().expose_provenance(), rest.len()) });
         Ok(())
@@ -290,25 +291,30 @@ impl Inbound<'_> {
             }
             Op::ReadResponse => self.progress.response_offset += frame.length,
             Op::ReadRequest => {
-                let read = ReadRequest::decode(Fields(&control));
-                memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
+                let read: ReadRequest = decode(&control);
+                memory.span(
+                    read.source.into(),
+                    read.length.get(),
+                    scope,
+                    Access::REMOTE_READ,
+                )?;
                 self.outbound.responses.push(Response::Read(read))?;
             }
             Op::AtomicRequest => {
-                let request =
-                    AtomicRequest::decode(Fields(&control)).ok_or(TerminateCode::OPCODE)?;
-                let word = memory.span(request.target, 8, scope, Access::REMOTE_ATOMIC)?;
+                let request = Some(decode(&control)).filter(AtomicRequest::is_known);
+                let request = request.ok_or(TerminateCode::OPCODE)?;
+                let word = memory.span(request.target.into(), 8, scope, Access::REMOTE_ATOMIC)?;
                 let original = word
                     .update_word(|old| request.apply(old))
                     .ok_or(TerminateCode::BOUNDS)?;
-                self.outbound.responses.push(Response::Atomic {
-                    id: request.id,
-                    original,
-                })?;
+                let (id, original) = (request.id, original.into());
+                self.outbound
+                    .responses
+                    .push(Response::Atomic(AtomicResponse { id, original }))?;
             }
-            Op::AtomicResponse => self.complete_atomic(Fields(&control))?,
+            Op::AtomicResponse => self.complete_atomic(decode(&control))?,
             Op::Immediate => {
-                let data = u32::from_ne_bytes([control[0], control[1], control[2], control[3]]);
+                let [data, _]: Immediate = decode(&control);
                 let length = std::mem::take(&mut self.progress.write_length);
                 self.deliver(frame, length, RecvOpcode::WriteWithImmediate(data));
             }
@@ -322,16 +328,15 @@ impl Inbound<'_> {
                 self.deliver(frame, length, RecvOpcode::Invalidated(frame.key));
             }
             _ => {
-                return Err(CloseReason::Told(TerminateCode(u16::from_be_bytes([
-                    control[0], control[1],
-                ]))));
+                let code = u16::from_be(decode(&control));
+                return Err(CloseReason::Told(TerminateCode(code)));
             }
         }
         Ok(())
     }
 
-    fn complete_atomic(&mut self, mut fields: Fields<'_>) -> Result<(), CloseReason> {
-        let (id, original) = (fields.u32(), fields.u64().to_ne_bytes());
+    fn complete_atomic(&mut self, response: AtomicResponse) -> Result<(), CloseReason> {
+        let (id, original) = (response.id.get(), response.original.get().to_ne_bytes());
         let asked = self
             .outbound
             .asked()

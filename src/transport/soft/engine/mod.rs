@@ -10,7 +10,7 @@ mod receives;
 mod rendezvous;
 mod responses;
 
-pub use control::READ_REQUEST;
+pub use control::ReadRequest;
 pub use inbound::{Inbound, InboundState};
 pub use outbound::Outbound;
 pub use receipts::{receipt_in, receipt_request};
@@ -73,7 +73,7 @@ pub fn resolve(
     Ok(())
 }
 
-fn send_control(link: &mut impl Link, op: Op, solicited: bool, payload: &control::Encoded) -> Sent {
+fn send_control(link: &mut impl Link, op: Op, solicited: bool, payload: &[u8]) -> Sent {
     let message = Frame {
         solicited,
         ..Frame::untagged(op, payload.len() as u32)

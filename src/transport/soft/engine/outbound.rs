@@ -4,7 +4,7 @@
 
 use super::{
     Common,
-    control::{self, AtomicRequest, ReadRequest},
+    control::{AtomicRequest, ReadRequest},
     receipts::Receipts,
     rendezvous::Rendezvous,
     resolve,
@@ -24,6 +24,7 @@ use crate::{
         },
     },
 };
+use zerocopy::IntoBytes;
 
 /// Responses come in the order of their requests, so every read can name the same sink.
 pub const READ_SINK: Remote = Remote {
@@ -329,25 +330,18 @@ impl Outbound {
         }
         let id = header.wr_id.serial() as u32;
         let sent = match opcode {
-            Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => send_control(
-                link,
-                Op::Immediate,
-                header.solicited,
-                &control::join(&[&data.to_ne_bytes(), &[0; 4]]),
-            ),
+            Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => {
+                send_control(link, Op::Immediate, header.solicited, [data, 0].as_bytes())
+            }
             Opcode::Read(source) => {
-                let read = ReadRequest {
-                    sink: READ_SINK,
-                    length,
-                    source,
-                };
-                send_control(link, Op::ReadRequest, false, &read.encode())
+                let read = ReadRequest::new(READ_SINK, length, source);
+                send_control(link, Op::ReadRequest, false, read.as_bytes())
             }
             Opcode::FetchAndAdd(target, operand) => send_control(
                 link,
                 Op::AtomicRequest,
                 false,
-                &AtomicRequest::fetch_and_add(id, target, operand).encode(),
+                AtomicRequest::fetch_and_add(id, target, operand).as_bytes(),
             ),
             Opcode::CompareAndSwap {
                 remote,
@@ -355,7 +349,7 @@ impl Outbound {
                 swap,
             } => {
                 let request = AtomicRequest::compare_and_swap(id, remote, compare, swap);
-                send_control(link, Op::AtomicRequest, false, &request.encode())
+                send_control(link, Op::AtomicRequest, false, request.as_bytes())
             }
             _ => link.send(&message, spans),
         };

@@ -4,7 +4,7 @@
 //! before, so an empty read serves as a receipt. The link sends one with each awaited write. Its
 //! sink address is that write's number, counted from 1.
 
-use super::control::{Encoded, ReadRequest};
+use super::control::ReadRequest;
 use crate::transport::{
     Remote,
     soft::message::{Frame, NOWHERE, Op},
@@ -13,18 +13,12 @@ use crate::transport::{
 const SINK_KEY: u32 = 0x200;
 
 /// The payload of the read that asks for receipt `number`.
-pub fn receipt_request(number: u64) -> Encoded {
+pub fn receipt_request(number: u64) -> ReadRequest {
     let sink = Remote {
         address: number,
         key: SINK_KEY,
     };
-    let (length, source) = (0, NOWHERE);
-    ReadRequest {
-        sink,
-        length,
-        source,
-    }
-    .encode()
+    ReadRequest::new(sink, 0, NOWHERE)
 }
 
 /// The number of the receipt that `frame` gives, if it gives one.

@@ -1,7 +1,7 @@
 //! A connection's answers to the peer's reads and atomics.
 
 use super::{
-    control::{self, ReadRequest},
+    control::{AtomicResponse, ReadRequest},
     rendezvous::Rendezvous,
     send_control,
 };
@@ -14,6 +14,7 @@ use crate::transport::{
     },
 };
 use std::collections::VecDeque;
+use zerocopy::IntoBytes;
 
 /// How many reads and atomics we have in flight at most.
 pub const READ_DEPTH: u16 = 32;
@@ -23,7 +24,7 @@ pub const MOST_RESPONSES: u16 = 128;
 #[derive(Clone, Copy)]
 pub enum Response {
     Read(ReadRequest),
-    Atomic { id: u32, original: u64 },
+    Atomic(AtomicResponse),
 }
 
 /// Those that have not left yet, oldest first.
@@ -57,15 +58,15 @@ impl Responses {
         let sent = match self.0.front() {
             None => return Ok(false),
             Some(Response::Read(read)) => {
-                let span = memory.span(read.source, read.length, scope, Access::REMOTE_READ)?;
-                let message = Frame::message(Op::ReadResponse, read.sink, read.length);
+                let (source, length) = (read.source.into(), read.length.get());
+                let span = memory.span(source, length, scope, Access::REMOTE_READ)?;
+                let message = Frame::message(Op::ReadResponse, read.sink.into(), length);
                 let sent = link.send(&message, &[span]);
-                rendezvous.record(link, sent, [read.source.key]);
+                rendezvous.record(link, sent, [source.key]);
                 sent
             }
-            Some(Response::Atomic { id, original }) => {
-                let payload = control::join(&[&id.to_be_bytes(), &original.to_be_bytes()]);
-                send_control(link, Op::AtomicResponse, false, &payload)
+            Some(Response::Atomic(response)) => {
+                send_control(link, Op::AtomicResponse, false, response.as_bytes())
             }
         };
         Ok(self.0.pop_front_if(|_| sent != Sent::Blocked).is_some())

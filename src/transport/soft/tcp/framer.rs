@@ -13,15 +13,17 @@ use super::wire::{
 use crate::transport::{
     MAX_SEGMENTS, Remote,
     soft::{
-        engine::{READ_REQUEST, receipt_request},
+        engine::{ReadRequest, receipt_request},
         message::{Frame, NOWHERE, Op},
         span::{Span, subspans},
     },
 };
 use arrayvec::ArrayVec;
+use zerocopy::IntoBytes;
 
 /// Up to this size one copy costs less than the kernel's gathering of three pieces.
 const COPIED_PAYLOAD: u32 = 2048;
+const READ_REQUEST: u32 = size_of::<ReadRequest>() as u32;
 const FRAMES_PER_CALL: usize = 36;
 
 pub const RECEIPT_NOTICE: Remote = Remote {
@@ -119,7 +121,7 @@ impl Framer {
         let mut both = ArrayVec::<Span, { MAX_SEGMENTS + 1 }>::new();
         both.extend(subspans(payload, 0, message.length as usize));
         // SAFETY: `read` outlives the write.
-        both.push(unsafe { Span::reading(&read) });
+        both.push(unsafe { Span::reading(read.as_bytes()) });
         let is_out = self.write_frames(message, &both, stream);
         if is_out {
             self.receipts_asked += 1;

@@ -5,12 +5,10 @@ use super::{
 };
 use crate::transport::{
     Remote,
-    soft::{
-        engine::{READ_REQUEST, receipt_request},
-        span::tests::span_of,
-    },
+    soft::{engine::receipt_request, span::tests::span_of},
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use zerocopy::IntoBytes;
 
 /// Takes only so many bytes at a time.
 struct Trickle<I>(Vec<u8>, I);
@@ -118,10 +116,10 @@ proptest! {
         let stream = stream_of(&[message.clone(), message.clone()], crc, frame_payload, &writes);
         let (frames, reason) = parse(&stream, crc, &[], false);
         prop_assert_eq!(reason, None);
-        let expected = [1, 2].map(|number| [&message.1[..], &receipt_request(number)].concat());
+        let expected = [1, 2].map(|number| [&message.1[..], receipt_request(number).as_bytes()].concat());
         prop_assert_eq!(frames.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(), expected.concat());
 
-        let read = wire::frame_size(&Frame::untagged(Op::ReadRequest, READ_REQUEST));
+        let read = wire::frame_size(&Frame::untagged(Op::ReadRequest, 28));
         for (missing, is_mid_message) in [(read, true), (0, false)] {
             let mut deframer = Deframer::new(crc);
             deframer.feed(&mut &stream[..stream.len() - missing], &mut Recorder::default()).unwrap();

@@ -2,9 +2,14 @@
 
 use crate::transport::soft::message::{Frame, Op, TerminateCode};
 use arrayvec::ArrayVec;
+use zerocopy::{
+    FromBytes, Immutable, IntoBytes,
+    big_endian::{U16, U32, U64},
+    transmute,
+};
 
-const TAGGED_HEADER: usize = 16;
-pub const LONGEST_HEADER: usize = 20;
+const TAGGED_HEADER: usize = size_of::<Header<U64>>();
+pub const LONGEST_HEADER: usize = size_of::<Header<Untagged>>();
 pub const CRC_SIZE: usize = 4;
 pub const LONGEST_TRAILER: usize = 3 + CRC_SIZE;
 pub const LONGEST_FRAME: usize = 2 + u16::MAX as usize + LONGEST_TRAILER;
@@ -15,6 +20,33 @@ const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
 const DDP_VERSION: u8 = 0x01;
 const RDMAP_VERSION: u8 = 0x40;
+
+/// What every frame starts with.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Control {
+    /// Of what follows it, without the trailer.
+    length: U16,
+    ddp: u8,
+    rdmap: u8,
+}
+
+/// A tagged frame's place is an address.
+#[repr(C, packed)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Header<Place> {
+    control: Control,
+    key: U32,
+    place: Place,
+}
+
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Untagged {
+    queue: U32,
+    sequence: U32,
+    offset: U32,
+}
 
 /// The next message number of each of DDP's untagged queues.
 #[derive(Clone, Copy)]
@@ -70,22 +102,40 @@ impl Sequences {
     #[inline]
     pub fn encode(&self, frame: &Frame) -> ArrayVec<u8, LONGEST_HEADER> {
         let (size, queue) = (header_size(frame.op), queue_of(frame.op));
-        let mut header = [0; LONGEST_HEADER];
-        header[..2].copy_from_slice(&((size - 2) as u16 + frame.length as u16).to_be_bytes());
-        header[2] = DDP_VERSION
-            | if queue.is_none() { TAGGED } else { 0 }
-            | if frame.last { LAST } else { 0 };
-        header[3] = RDMAP_VERSION | frame.op.code(frame.solicited);
-        header[4..8].copy_from_slice(&frame.key.to_be_bytes());
+        let control = Control {
+            length: ((size - 2) as u16 + frame.length as u16).into(),
+            ddp: DDP_VERSION
+                | if queue.is_none() { TAGGED } else { 0 }
+                | if frame.last { LAST } else { 0 },
+            rdmap: RDMAP_VERSION | frame.op.code(frame.solicited),
+        };
+        let (key, mut bytes) = (frame.key.into(), [0; LONGEST_HEADER]);
         match queue {
-            None => header[8..16].copy_from_slice(&frame.address.to_be_bytes()),
+            None => {
+                let place = U64::new(frame.address);
+                bytes[..TAGGED_HEADER].copy_from_slice(
+                    Header {
+                        control,
+                        key,
+                        place,
+                    }
+                    .as_bytes(),
+                );
+            }
             Some(queue) => {
-                header[8..12].copy_from_slice(&(queue as u32).to_be_bytes());
-                header[12..16].copy_from_slice(&self.0[queue].to_be_bytes());
-                header[16..].copy_from_slice(&(frame.address as u32).to_be_bytes());
+                let place = Untagged {
+                    queue: (queue as u32).into(),
+                    sequence: self.0[queue].into(),
+                    offset: (frame.address as u32).into(),
+                };
+                bytes = transmute!(Header {
+                    control,
+                    key,
+                    place
+                });
             }
         }
-        let mut header = ArrayVec::from(header);
+        let mut header = ArrayVec::from(bytes);
         header.truncate(size);
         header
     }
@@ -93,7 +143,7 @@ impl Sequences {
     /// The frame whose header starts `bytes`, or `None` until all of the header is there.
     #[inline]
     pub fn decode(&self, bytes: &[u8]) -> Result<Option<Frame>, TerminateCode> {
-        let Some(&[high, low, ddp, rdmap]) = bytes.first_chunk() else {
+        let Ok((Control { length, ddp, rdmap }, _)) = Control::read_from_prefix(bytes) else {
             return Ok(None);
         };
         if ddp & 0x03 != DDP_VERSION || rdmap & 0xc0 != RDMAP_VERSION {
@@ -104,28 +154,34 @@ impl Sequences {
         if queue.is_none() != (ddp & TAGGED != 0) {
             return Err(TerminateCode::OPCODE);
         }
-        let length = u32::from(u16::from_be_bytes([high, low]))
+        let length = u32::from(length.get())
             .checked_sub(size as u32 - 2)
             .ok_or(TerminateCode::MALFORMED)?;
-        let Some(header) = bytes.get(..size) else {
-            return Ok(None);
-        };
-        let word = |index: usize| u32::from_be_bytes(header.as_chunks().0[index]);
-        let address = match queue {
-            None => u64::from(word(2)) << 32 | u64::from(word(3)),
-            Some(queue) if word(2) != queue as u32 => return Err(TerminateCode::QUEUE_NUMBER),
-            // Whatever its number, a Terminate is better heard than refused.
-            Some(queue) if word(3) != self.0[queue] && op != Op::Terminate => {
-                return Err(TerminateCode::SEQUENCE);
+        let (key, address) = match queue {
+            None if let Ok((header, _)) = Header::<U64>::read_from_prefix(bytes) => {
+                (header.key, header.place.get())
             }
-            Some(_) => word(4).into(),
+            Some(queue)
+                if let Ok((Header { key, place, .. }, _)) =
+                    Header::<Untagged>::read_from_prefix(bytes) =>
+            {
+                if place.queue != queue as u32 {
+                    return Err(TerminateCode::QUEUE_NUMBER);
+                }
+                // Whatever its number, a Terminate is better heard than refused.
+                if place.sequence != self.0[queue] && op != Op::Terminate {
+                    return Err(TerminateCode::SEQUENCE);
+                }
+                (key, place.offset.get().into())
+            }
+            _ => return Ok(None),
         };
         Ok(Some(Frame {
             op,
             solicited,
             last: ddp & LAST != 0,
             is_awaited: false,
-            key: word(1),
+            key: key.get(),
             address,
             length,
             reach: length,
