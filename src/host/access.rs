@@ -1,20 +1,17 @@
 //! Whether this process can reach an RDMA device: its device files and its user-space driver.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::{fs, io};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::device::{self, Device};
 use super::fault::{Cause, Fault};
-
-const VERBS_CLASS: &str = "/sys/class/infiniband_verbs";
-const CM_CLASS: &str = "/sys/class/misc/rdma_cm";
+use crate::sys::rdma::{IP_CM, IP_CM_DEVICE_FILE, VERBS};
 
 pub(super) fn check(device: &Device) -> Result<(), Fault> {
     let name = &device.name;
-    let class = Path::new(VERBS_CLASS);
+    let class = &VERBS.sysfs();
     let serves =
         |node: &&String| device::attribute(class.join(node).join("ibdev")).as_ref() == Some(name);
     let nodes = device::entries(class)?;
@@ -22,15 +19,19 @@ pub(super) fn check(device: &Device) -> Result<(), Fault> {
         Fault::new(
             Cause::DeviceFileMissing,
             format!("the kernel offers no verbs device file for {name}"),
-            "load the module with `modprobe ib_uverbs`",
+            VERBS.modprobe(),
         )
     })?;
     check_file(node, &format!("the device file of {name}"))?;
-    check_file("rdma_cm", "the device file of the connection manager").map_err(|fault| {
-        if fault.cause != Cause::DeviceFileMissing || Path::new(CM_CLASS).exists() {
+    check_file(
+        IP_CM_DEVICE_FILE,
+        "the device file of the connection manager",
+    )
+    .map_err(|fault| {
+        if fault.cause != Cause::DeviceFileMissing || IP_CM.sysfs().exists() {
             return fault;
         }
-        let remedy = "load the module with `modprobe rdma_ucm`".to_owned();
+        let remedy = IP_CM.modprobe();
         Fault { remedy, ..fault }
     })?;
     #[cfg(feature = "verbs")]
@@ -94,7 +95,7 @@ fn check_driver(device: &Device) -> Result<(), Fault> {
 
 #[cfg(feature = "verbs")]
 fn driven_devices() -> Result<Vec<String>, Fault> {
-    let devices = crate::sys::VerbsDevices::list()
+    let devices = crate::sys::rdma::VerbsDevices::list()
         .map_err(|error| Fault::system("list the devices through libibverbs", &error))?;
     Ok(devices.iter().map(|(_, name)| name).collect())
 }

@@ -19,7 +19,7 @@ const NO_RETRY_FOR: Duration = Duration::from_secs(30);
 
 static WAITED_IN_VAIN: Mutex<Option<Instant>> = Mutex::new(None);
 
-/// A port that is ready for rdma_cm.
+/// A port that is ready to connect by IP address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VerbsPort {
     pub device: String,

@@ -8,11 +8,10 @@ pub mod futex;
 pub mod heap;
 mod mapping;
 mod prefetch;
+pub mod rdma;
 mod reactor;
 mod signals;
 mod thread;
-#[cfg(feature = "verbs")]
-mod verbs_devices;
 
 pub use cancellable::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel};
 pub use descriptors::reserve_descriptors;
@@ -23,5 +22,3 @@ pub use prefetch::prefetch_for_writing;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};
 pub use signals::without_signal;
 pub use thread::{is_current_thread, spawn_without_signals, this_thread};
-#[cfg(feature = "verbs")]
-pub use verbs_devices::VerbsDevices;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    sys::{VerbsDevices, heap},
+    sys::{heap, rdma::VerbsDevices},
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
 use libloading::os::unix::Library;

@@ -4,18 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+use daplrs::sys::rdma::{IP_CM, VERBS};
+
 use super::loader;
 use super::report::{Report, Severity};
 
-/// These share private structures, so they must come from one build.
-const CORE_MODULES: [&str; 6] = [
-    "ib_core",
-    "ib_uverbs",
-    "ib_cm",
-    "iw_cm",
-    "rdma_cm",
-    "rdma_ucm",
-];
 const ONE_SET: &str = "keep either the distribution's RDMA modules or the vendor's, with the user \
     libraries of the same release, then run `depmod` and reboot";
 
@@ -26,17 +19,21 @@ pub fn check(report: &mut Report) {
     installed_modules(&Path::new("/lib/modules").join(release), report);
 }
 
+/// These share private structures, so they must come from one build.
+fn core_modules() -> impl Iterator<Item = &'static str> {
+    let both = [VERBS, IP_CM].into_iter();
+    both.flat_map(|it| it.core_modules.iter().copied().chain([it.module]))
+}
+
 fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 fn interface_versions(report: &mut Report) {
-    for (library, class, known) in [
-        ("libibverbs.so.1", "infiniband_verbs", 3..=6),
-        ("librdmacm.so.1", "misc/rdma_cm", 3..=4),
-    ] {
+    for subsystem in [VERBS, IP_CM] {
+        let (library, known) = (subsystem.library, &subsystem.abi_versions);
         // A module that is not loaded is among the faults of the devices.
-        let version = read(format!("/sys/class/{class}/abi_version"));
+        let version = read(subsystem.sysfs().join("abi_version"));
         let Some(version) = version.and_then(|version| version.parse::<u32>().ok()) else {
             continue;
         };
@@ -64,7 +61,7 @@ fn interface_versions(report: &mut Report) {
 
 fn loaded_modules(report: &mut Report) {
     let (mut own, mut added) = (Vec::new(), Vec::new());
-    for module in CORE_MODULES {
+    for module in core_modules() {
         match read(format!("/sys/module/{module}/taint")) {
             Some(taint) if taint.contains('O') => added.push(module),
             Some(_) => own.push(module),
@@ -126,5 +123,5 @@ fn installed_modules(root: &Path, report: &mut Report) {
 
 fn core_module(path: &Path) -> Option<String> {
     let (name, _compression) = path.file_name()?.to_str()?.split_once(".ko")?;
-    CORE_MODULES.contains(&name).then(|| name.to_owned())
+    core_modules().find(|&it| it == name).map(str::to_owned)
 }
