@@ -69,6 +69,7 @@ fn proxy_of(agent: DAT_OS_WAIT_PROXY_AGENT) -> Proxy {
 pub struct Cookie(pub u64);
 
 /// A pointer to something to read.
+#[derive(Clone, Copy)]
 pub struct In<T>(*const T);
 
 /// A pointer to something to write, or one that C does not declare `const`.

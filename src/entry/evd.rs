@@ -11,6 +11,7 @@ use crate::{
     objects::{self, IaGuard, Kind},
     transport::Transport,
 };
+use std::hint::cold_path;
 
 pub fn evd_create<T: Transport>(
     ia: Raw,
@@ -111,22 +112,23 @@ pub fn evd_dequeue<T: Transport, C: Call>(evd: Raw, event: Out<DAT_EVENT>) -> DA
 /// Whatever is out of the ordinary leaves through a call, so the rest needs few registers.
 #[inline(always)]
 pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> DAT_RETURN {
-    let mut locked = None;
-    if let Ok(fields) = event.fields(2)
-        && let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd)
-    {
-        if let Some(ia) = &mut guard.ia
-            && let Some(status) = ia.dequeue(
-                handle.index(),
-                #[inline(always)]
-                |evd, completion| fields.set_completion(for_c(evd), completion),
-            )
-        {
-            return status;
-        }
-        locked = Some(guard);
-    }
-    dequeue_slow::<T, C>(locked, evd, event)
+    let Ok(fields) = event.fields(2) else {
+        cold_path();
+        return dequeue_slow::<T, C>(None, evd, event);
+    };
+    let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd) else {
+        cold_path();
+        return dequeue_slow::<T, C>(None, evd, event);
+    };
+    let status = match &mut guard.ia {
+        Some(ia) => ia.dequeue(
+            handle,
+            #[inline(always)]
+            |evd, completion| fields.set_completion(for_c(evd), completion),
+        ),
+        None => Err(handle),
+    };
+    status.unwrap_or_else(|evd| dequeue_slow::<T, C>(Some(guard), evd.into(), event))
 }
 
 #[inline(never)]

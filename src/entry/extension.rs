@@ -100,7 +100,7 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
                 (cookie, flags),
                 |ia, ep, dto| {
                     let remote = write_target(&dto, remote.range(5)?)?;
-                    ia.post_request(ep, Opcode::WriteWithImmediate(remote, immediate), dto)
+                    ia.post_request_slow(ep, Opcode::WriteWithImmediate(remote, immediate), dto)
                 },
             )
         }
@@ -126,7 +126,7 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
                     // Only the first 8 bytes of a longer buffer are written.
                     let mut result = dto.segments[0];
                     result.length = result.length.min(8);
-                    ia.post_request(
+                    ia.post_request_slow(
                         ep,
                         opcode,
                         crate::objects::DtoArgs {

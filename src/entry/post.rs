@@ -17,24 +17,29 @@ use std::{borrow::Borrow, hint::cold_path};
 /// What a post takes besides its segments.
 pub type Label = (Cookie, DAT_COMPLETION_FLAGS);
 
-/// Runs `body` on the endpoint or SRQ. It is compiled twice: here for one segment and a lock that
-/// is free, and in `post_slow` for the rest.
+/// Tries `on_credit` if there is one segment and the lock is free. If that declines, nothing has
+/// changed, and the post starts again as `checked`. So the common case keeps little in registers.
 #[inline(always)]
 fn post<T: Transport, C: Call>(
     (target, kind): (Raw, Kind),
     segments: Segments<impl LocalTriplet>,
     label: Label,
-    body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
+    on_credit: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Option<Result<()>>,
+    checked: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
 ) -> DAT_RETURN {
     if let Some(only) = segments.only()
         && let Some((mut guard, handle)) = target.try_lock::<T>(kind)
-        && let Some(ia) = &mut guard.ia
     {
         let dto = dto_args(std::slice::from_ref(only.borrow()), label);
-        return answer::<C>(body(ia, handle.index(), dto));
+        if let Some(ia) = &mut guard.ia
+            && let Some(outcome) = on_credit(ia, handle.index(), dto)
+        {
+            return answer::<C>(outcome);
+        }
+        guard.unlock_to_relock();
     }
     cold_path();
-    answer::<C>(post_slow((target, kind), segments, label, body))
+    answer::<C>(post_slow((target, kind), segments, label, checked))
 }
 
 #[inline(never)]
@@ -73,6 +78,11 @@ fn exceeds(dto: &DtoArgs<'_>, remote: Sge) -> bool {
 }
 
 #[inline(always)]
+fn fitting(dto: &DtoArgs<'_>, remote: &In<impl RemoteTriplet>) -> Option<Remote> {
+    let remote = remote.range(5).ok().filter(|&remote| !exceeds(dto, remote));
+    remote.map(start_of)
+}
+
 pub fn write_target(dto: &DtoArgs<'_>, remote: Sge) -> Result<Remote> {
     ensure(!exceeds(dto, remote), || {
         Error::of(DAT_LENGTH_ERROR)
@@ -95,6 +105,7 @@ pub fn ep_post_send<T: Transport, C: Call>(
         (cookie, flags),
         #[inline(always)]
         |ia, ep, dto| ia.post_request(ep, Opcode::Send, dto),
+        |ia, ep, dto| ia.post_request_slow(ep, Opcode::Send, dto),
     )
 }
 
@@ -112,6 +123,7 @@ pub fn ep_post_recv<T: Transport, C: Call>(
         (cookie, flags),
         #[inline(always)]
         |ia, ep, dto| ia.post_receive(ep, dto),
+        Ia::post_receive_slow,
     )
 }
 
@@ -127,7 +139,8 @@ pub fn srq_post_recv<T: Transport, C: Call>(
         Segments(count, local.input()),
         (cookie, 0),
         #[inline(always)]
-        |ia, srq, dto| ia.post_shared_receive(srq, dto),
+        |ia, srq, dto| Some(ia.post_shared_receive(srq, dto)),
+        Ia::post_shared_receive,
     )
 }
 
@@ -145,9 +158,10 @@ pub fn ep_post_rdma_write<T: Transport, C: Call>(
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
+        |ia, ep, dto| ia.post_request(ep, Opcode::Write(fitting(&dto, &remote)?), dto),
         move |ia, ep, dto| {
             let remote = write_target(&dto, remote.range(5)?)?;
-            ia.post_request(ep, Opcode::Write(remote), dto)
+            ia.post_request_slow(ep, Opcode::Write(remote), dto)
         },
     )
 }
@@ -166,12 +180,12 @@ pub fn ep_post_rdma_read<T: Transport, C: Call>(
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
+        |ia, ep, dto| ia.post_request(ep, Opcode::Read(fitting(&dto, &remote)?), dto),
         move |ia, ep, dto| read_into(ia, ep, dto, remote.range(5)?),
     )
 }
 
 /// Reads as much as both the local and the remote buffers hold.
-#[inline(always)]
 fn read_into<T: Transport>(ia: &mut Ia<T>, ep: usize, dto: DtoArgs<'_>, remote: Sge) -> Result<()> {
     let trimmed;
     let mut segments = dto.segments;
@@ -179,7 +193,7 @@ fn read_into<T: Transport>(ia: &mut Ia<T>, ep: usize, dto: DtoArgs<'_>, remote: 
         trimmed = first_bytes(segments, remote.length);
         segments = &trimmed;
     }
-    ia.post_request(
+    ia.post_request_slow(
         ep,
         Opcode::Read(start_of(remote)),
         DtoArgs { segments, ..dto },
@@ -216,7 +230,7 @@ pub fn ep_post_send_with_invalidate<T: Transport>(
             } else {
                 Opcode::Send
             };
-            ia.post_request(ep, opcode, dto)
+            ia.post_request_slow(ep, opcode, dto)
         },
     )
 }

@@ -9,20 +9,21 @@ use crate::{
 
 impl<T: Transport> Ia<T> {
     /// Polls an empty EVD, and hands a lone completion straight to `report`. Returns the call's
-    /// status, or `None` if `dequeue_slow` must follow.
+    /// status, or gives the handle back if `dequeue_slow` must follow.
     #[inline(always)]
     pub fn dequeue(
         &mut self,
-        index: usize,
+        handle: Handle,
         report: impl FnOnce(Handle, DtoCompletion),
-    ) -> Option<DAT_RETURN> {
-        let evd = self
-            .evds
-            .get_mut(index)
-            .filter(|evd| evd.events.is_empty())?;
+    ) -> Result<DAT_RETURN, Handle> {
+        let index = handle.index();
+        let evd = self.evds.get_mut(index).filter(|evd| evd.events.is_empty());
+        let evd = evd.ok_or(handle)?;
         let is_ours = |other| T::COMMON_POLL.is_none() || other == index;
+        let cq = evd.shortcut.as_ref().ok_or(handle)?;
+        evd.shortcuts.polls += 1;
         let polled = self.transport.poll_cq(
-            evd.shortcut.as_ref()?,
+            cq,
             #[inline(always)]
             |wc: Wc| {
                 let retired = self.eps.get_mut(wc.wr_id.context())?.retire(wc, is_ours)?;
@@ -31,21 +32,20 @@ impl<T: Transport> Ia<T> {
             },
         );
         match polled {
-            Polled::Nothing => {
-                evd.shortcuts.empty += 1;
-                Some(match T::COMMON_POLL {
-                    Some(_) => evd.nothing_found(DAT_QUEUE_EMPTY).status(),
-                    None => DAT_QUEUE_EMPTY,
-                })
-            }
+            Polled::Nothing => Ok(match T::COMMON_POLL {
+                Some(_) => evd.nothing_found(DAT_QUEUE_EMPTY).status(),
+                None => DAT_QUEUE_EMPTY,
+            }),
             Polled::Taken(()) => {
                 evd.shortcuts.found += 1;
-                Some(DAT_SUCCESS)
+                Ok(DAT_SUCCESS)
             }
             Polled::Queued => {
+                // The slow step counts it.
+                evd.shortcuts.polls -= 1;
                 let handle = evd.handle;
                 self.collect_polled(handle);
-                None
+                Err(handle)
             }
         }
     }
@@ -98,17 +98,17 @@ impl<T: Transport> Ia<T> {
 /// The polls of `Ia::dequeue`. Each stands for several of DAT's counters.
 #[derive(Default)]
 pub(super) struct Shortcuts {
-    empty: u64,
+    polls: u64,
     found: u64,
 }
 
 impl Shortcuts {
     pub fn move_into(&mut self, counters: &mut [u64]) {
-        let Self { empty, found } = std::mem::take(self);
+        let Self { polls, found } = std::mem::take(self);
         for (counter, more) in [
-            (DCNT_EVD_DEQUEUE, empty + found),
-            (DCNT_EVD_DEQUEUE_POLL, empty + found),
-            (DCNT_EVD_DEQUEUE_NOT_FOUND, empty),
+            (DCNT_EVD_DEQUEUE, polls),
+            (DCNT_EVD_DEQUEUE_POLL, polls),
+            (DCNT_EVD_DEQUEUE_NOT_FOUND, polls - found),
             (DCNT_EVD_DEQUEUE_FOUND, found),
             (DCNT_EVD_DEQUEUE_POLL_FOUND, found),
         ] {

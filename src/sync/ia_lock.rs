@@ -171,6 +171,15 @@ impl<T> IaLock<T> {
     }
 }
 
+impl<T> Guard<'_, T> {
+    /// Unlocks and wakes nobody, for a thread that is about to lock again.
+    #[inline(always)]
+    pub fn unlock_to_relock(self) {
+        let lock = std::mem::ManuallyDrop::new(self).0;
+        lock.holder.store(OPEN, Release);
+    }
+}
+
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {

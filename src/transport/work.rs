@@ -50,20 +50,37 @@ pub enum Opcode {
     },
 }
 
+bitflags::bitflags! {
+    /// The first three are `ibv_send_flags`, bit for bit.
+    #[derive(Clone, Copy, Debug)]
+    pub struct SendFlags: u32 {
+        /// It starts only after earlier reads and atomics have finished.
+        const FENCE = 1;
+        /// If not, success may go unreported: a later completion implies it.
+        const SIGNALED = 2;
+        /// It wakes a peer that waits only for such messages.
+        const SOLICITED = 4;
+        /// The consumer will see it complete, and so must be able to count on every write up to it
+        /// being in the peer's memory.
+        const REPORTED = 16;
+    }
+}
+
 /// What every entry of a send queue carries.
 #[derive(Clone, Copy, Debug)]
 pub struct WrHeader {
     /// Comes back in its completion.
     pub wr_id: WrId,
-    /// If not, success may go unreported: a later completion implies it.
-    pub signalled: bool,
-    /// The consumer will see it complete, and so must be able to count on every write up to it
-    /// being in the peer's memory.
-    pub reported: bool,
-    /// It wakes a peer that waits only for such messages.
-    pub solicited: bool,
-    /// It starts only after earlier reads and atomics have finished.
-    pub fenced: bool,
+    /// How it is ordered and reported.
+    pub flags: SendFlags,
+}
+
+impl WrHeader {
+    /// Whether `flag` is set.
+    #[inline(always)]
+    pub fn has(&self, flag: SendFlags) -> bool {
+        self.flags.contains(flag)
+    }
 }
 
 /// A work request for a send queue.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     abi::*,
     error::Result,
-    transport::{Extent, LateCopy, MrOps, MwOps, WrHeader},
+    transport::{Extent, LateCopy, MrOps, MwOps, SendFlags, WrHeader},
 };
 use std::sync::{
     Arc,
@@ -77,7 +77,7 @@ impl MwOps for Soft {
         self.invalidate_mw(mw);
         let qp = &mut self.qps[index];
         let outbound = &mut qp.outbound;
-        if let Some(link) = qp.link.as_mut().filter(|_| header.reported) {
+        if let Some(link) = qp.link.as_mut().filter(|_| header.has(SendFlags::REPORTED)) {
             outbound.confirm_writes(link, false);
         }
         if let Some((mr, extent)) = target {

@@ -7,7 +7,7 @@ use super::{
     Verbs,
     device::count,
     owned::{Borrowed, Owned, Shared},
-    poll::{PollCq, plain_wc},
+    poll::{Batch, PollCq, plain_wc},
     srq::Srq,
 };
 use crate::{
@@ -110,27 +110,24 @@ impl CqOps for Verbs {
 
     #[inline(always)]
     fn poll_cq<R>(&mut self, set: &CqSetRef, take: impl FnOnce(Wc) -> Option<R>) -> Polled<R> {
-        if self.wcs.entries.len() | self.complications != 0 {
-            return match self.poll_slow(set.key) {
-                true => Polled::Queued,
-                false => Polled::Nothing,
-            };
+        let (mut batch, mut found) = (Batch::new(), 0);
+        if self.wcs.entries.len() | self.complications == 0 {
+            // SAFETY: the function is the set's, and the CQ lives as long as the set.
+            found = unsafe { batch.poll(set.poll, set.first.0) };
+            if found == 0 {
+                return Polled::Nothing;
+            }
+            // SAFETY: the poll has filled that many.
+            let only = (found == 1).then(|| unsafe { &batch.filled(1)[0] });
+            if let Some(taken) = only.and_then(plain_wc).and_then(take) {
+                return Polled::Taken(taken);
+            }
         }
-        // SAFETY: the CQ lives as long as its set, and the buffer is empty.
-        let found = unsafe { self.wcs.poll(set.poll, set.first.0, 0) };
-        if found == 0 {
-            return Polled::Nothing;
+        // SAFETY: it is 0, or what the poll returned.
+        match unsafe { self.poll_slow(set.key, &batch, found) } {
+            true => Polled::Queued,
+            false => Polled::Nothing,
         }
-        // SAFETY: the driver has filled it.
-        let only = (found == 1).then(|| unsafe { &*self.wcs.entries.as_ptr() });
-        if let Some(taken) = only.and_then(plain_wc).and_then(take) {
-            return Polled::Taken(taken);
-        }
-        // SAFETY: it is what that poll returned.
-        if let Err(status) = unsafe { self.wcs.keep(found) } {
-            self.polling_failed(set.key, "polling", status);
-        }
-        Polled::Queued
     }
 
     #[inline(always)]

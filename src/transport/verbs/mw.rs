@@ -10,7 +10,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result},
-    transport::{Extent, MwOps, WrHeader},
+    transport::{Extent, MwOps, SendFlags, WrHeader},
 };
 use ibv_access_flags as Flags;
 use rdma_sys::*;
@@ -164,8 +164,7 @@ impl Mw {
         if self.mr.is_some() {
             let unreported = WrHeader {
                 wr_id: InternalWr::Invalidation.wr_id(),
-                signalled: false,
-                ..header
+                flags: header.flags - SendFlags::SIGNALED,
             };
             // SAFETY: a work request is plain data.
             let mut request = unsafe { blank::<ibv_send_wr>() };

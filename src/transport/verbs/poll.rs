@@ -7,7 +7,7 @@ use crate::{
     transport::{AsyncEvent, Notify, RecvOpcode, Wc, WqType, WrId},
 };
 use rdma_sys::{ibv_wc_status::*, *};
-use std::ffi::c_int;
+use std::{ffi::c_int, mem::MaybeUninit};
 
 pub type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 
@@ -19,7 +19,35 @@ const WITH_INVALIDATE: u32 = ibv_wc_flags::IBV_WC_WITH_INV.0;
 /// Soft-RoCE passes on the kernel's flag, which to other drivers means a good checksum.
 const KERNEL_WITH_INVALIDATE: u32 = 1 << 2;
 
-/// Completions that have left the device. There is always room for a batch.
+/// Room for what one poll finds.
+pub struct Batch(MaybeUninit<[ibv_wc; BATCH]>);
+
+impl Batch {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    /// Returns a count, or the driver's status, which is negative.
+    ///
+    /// # Safety
+    /// `poll` is the driver's function for `cq`, which is alive.
+    #[inline(always)]
+    pub unsafe fn poll(&mut self, poll: PollCq, cq: *mut ibv_cq) -> c_int {
+        // SAFETY: the caller's promise, and there is room.
+        unsafe { poll(cq, BATCH as c_int, self.0.as_mut_ptr().cast()) }
+    }
+
+    /// # Safety
+    /// `found` is 0, or what `poll` last returned.
+    #[inline(always)]
+    pub unsafe fn filled(&self, found: c_int) -> &[ibv_wc] {
+        // SAFETY: the driver has filled as many as it says.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), found.max(0) as usize) }
+    }
+}
+
+/// Completions that have left the device.
 pub struct WcBuffer {
     pub entries: Vec<ibv_wc>,
     taken: usize,
@@ -62,55 +90,50 @@ impl WcBuffer {
         self.entries.get(self.taken - 1)
     }
 
-    /// Polls for a batch, which lands from `position` on and is lost unless it is kept.
-    ///
-    /// # Safety
-    /// `poll` is the driver's function for `cq`, which is alive. `position` is the end of
-    /// `entries`, after which there is room for a batch.
-    #[inline(always)]
-    pub unsafe fn poll(&mut self, poll: PollCq, cq: *mut ibv_cq, position: usize) -> c_int {
-        // SAFETY: the caller's promise.
-        unsafe { poll(cq, BATCH as c_int, self.entries.as_mut_ptr().add(position)) }
-    }
-
-    /// Keeps the batch. The error is the driver's status.
-    ///
-    /// # Safety
-    /// `poll` has just returned `found`.
-    #[inline(always)]
-    pub unsafe fn keep(&mut self, found: c_int) -> Result<usize, c_int> {
-        let count = usize::try_from(found).map_err(|_| found)?;
-        // SAFETY: the driver has filled as many as it says.
-        unsafe { self.entries.set_len(self.entries.len() + count) };
-        Ok(count)
-    }
-
     /// Appends all that `cq` holds.
     fn drain(&mut self, poll: PollCq, cq: &Owned<ibv_cq>) -> Result<(), c_int> {
         if self.waiting().is_empty() {
             self.clear();
         }
+        let mut batch = Batch::new();
         loop {
-            self.entries.reserve(BATCH);
-            // SAFETY: the function is the one of the CQ's set, and there is room.
-            let count = unsafe {
-                let found = self.poll(poll, cq.raw(), self.entries.len());
-                self.keep(found)?
+            // SAFETY: the function is the one of the CQ's set.
+            let (found, filled) = unsafe {
+                let found = batch.poll(poll, cq.raw());
+                (found, batch.filled(found))
             };
-            if count < BATCH {
+            self.keep(found, filled)?;
+            if filled.len() < BATCH {
                 return Ok(());
             }
         }
     }
+
+    /// The error is the driver's status.
+    fn keep(&mut self, found: c_int, filled: &[ibv_wc]) -> Result<(), c_int> {
+        // SAFETY: a completion is plain data.
+        self.entries
+            .extend(filled.iter().map(|wc| unsafe { std::ptr::read(wc) }));
+        if found < 0 { Err(found) } else { Ok(()) }
+    }
 }
 
 impl Verbs {
-    /// For a set of several CQs, for iWARP, or behind completions that wait. Returns whether there
-    /// is anything to collect.
+    /// Queues what a poll has `found`. With 0 there has been none, which is so for a set of several
+    /// CQs, for iWARP, and behind completions that wait. Returns whether there is anything to collect.
+    ///
+    /// # Safety
+    /// As for `Batch::filled`.
     #[cold]
     #[inline(never)]
-    pub(super) fn poll_slow(&mut self, key: usize) -> bool {
-        self.drain(key);
+    pub(super) unsafe fn poll_slow(&mut self, key: usize, batch: &Batch, found: c_int) -> bool {
+        // SAFETY: the caller's promise.
+        let filled = unsafe { batch.filled(found) };
+        if found == 0 {
+            self.drain(key);
+        } else if let Err(status) = self.wcs.keep(found, filled) {
+            self.polling_failed(key, "polling", status);
+        }
         !self.wcs.waiting().is_empty() || !self.events.is_empty()
     }
 

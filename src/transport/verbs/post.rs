@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     sys::NoCancel,
-    transport::{MAX_SEGMENTS, Opcode, PostError, Remote, SendWr, Sge, WqType, WrHeader, WrId},
+    transport::{
+        MAX_SEGMENTS, Opcode, PostError, Remote, SendFlags, SendWr, Sge, WqType, WrHeader, WrId,
+    },
 };
 use arrayvec::ArrayVec;
 use ibv_send_flags as Flags;
@@ -30,6 +32,12 @@ const _: () = assert!(
     size_of::<Sge>() == size_of::<ibv_sge>()
         && offset_of!(Sge, length) == offset_of!(ibv_sge, length)
         && offset_of!(Sge, key) == offset_of!(ibv_sge, lkey)
+);
+
+const _: () = assert!(
+    SendFlags::FENCE.bits() == Flags::IBV_SEND_FENCE.0
+        && SendFlags::SIGNALED.bits() == Flags::IBV_SEND_SIGNALED.0
+        && SendFlags::SOLICITED.bits() == Flags::IBV_SEND_SOLICITED.0
 );
 
 /// The transport's own work requests.
@@ -54,19 +62,14 @@ impl InternalWr {
     pub fn header(self) -> WrHeader {
         WrHeader {
             wr_id: self.wr_id(),
-            signalled: true,
-            reported: false,
-            solicited: false,
-            fenced: false,
+            flags: SendFlags::SIGNALED,
         }
     }
 }
 
 #[inline(always)]
 pub fn send_flags(header: WrHeader) -> u32 {
-    (u32::from(header.signalled) * Flags::IBV_SEND_SIGNALED.0)
-        | (u32::from(header.solicited) * Flags::IBV_SEND_SOLICITED.0)
-        | (u32::from(header.fenced) * Flags::IBV_SEND_FENCE.0)
+    header.flags.bits() & !SendFlags::REPORTED.bits()
 }
 
 #[inline(always)]
@@ -266,10 +269,10 @@ impl Device {
         segments: &[Sge],
         post: impl FnOnce(&[Sge]) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
-        if !segments.is_empty() && !has_gaps(segments) {
-            return post(segments);
+        if segments.is_empty() || has_gaps(segments) {
+            return self.with_odd_scatter_list(segments, post);
         }
-        self.with_odd_scatter_list(segments, post)
+        post(segments)
     }
 
     #[cold]

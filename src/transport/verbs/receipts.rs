@@ -4,7 +4,7 @@
 //! placed all that came before, so we hold such a completion back and post one: a receipt.
 
 use super::{Verbs, post::InternalWr, qp::Qp, qp_state::QpState, soft_iwarp::precedes};
-use crate::transport::{Opcode, PostError, Remote, SendWr, Sge, WqType, WrId};
+use crate::transport::{Opcode, PostError, Remote, SendFlags, SendWr, Sge, WqType, WrId};
 use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
 use std::collections::VecDeque;
 
@@ -40,7 +40,10 @@ impl HeldWrites {
     fn note(&mut self, request: &SendWr<'_>) {
         self.has_written |= matches!(request.opcode, Opcode::Write(_)) && request.length != 0;
         let is_a_receipt = matches!(request.opcode, Opcode::Read(_)) && request.length != 0;
-        if request.header.reported && std::mem::take(&mut self.has_written) && !is_a_receipt {
+        if request.header.has(SendFlags::REPORTED)
+            && std::mem::take(&mut self.has_written)
+            && !is_a_receipt
+        {
             self.awaiting.push_back(request.header.wr_id);
         }
     }

@@ -7,7 +7,7 @@
 use super::{Verbs, post::InternalWr, qp::Qp};
 use crate::{
     sys::without_signal,
-    transport::{Opcode, PostError, SendWr, WqType, WrId},
+    transport::{Opcode, PostError, SendFlags, SendWr, WqType, WrId},
 };
 use nix::sys::signal::Signal;
 use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
@@ -88,11 +88,13 @@ impl Verbs {
         if !matches!(request.opcode, Opcode::Read(_)) {
             // A fence would wait for a receipt too, and two peers could deadlock on theirs.
             let state = self.qps.get(&qp.qp_num);
-            request.header.fenced &= state.is_some_and(|state| state.read_order.awaits_a_read());
+            if !state.is_some_and(|state| state.read_order.awaits_a_read()) {
+                request.header.flags -= SendFlags::FENCE;
+            }
             return qp.post(request, inline_limit);
         }
         // It drops the connection if a read is fenced, and reads keep their order anyway.
-        (request.header.signalled, request.header.fenced) = (true, false);
+        request.header.flags = (request.header.flags | SendFlags::SIGNALED) - SendFlags::FENCE;
         qp.post(request, inline_limit)?;
         if let Some(state) = self.qps.get_mut(&qp.qp_num) {
             state.read_order.reads.push_back(request.header.wr_id);

@@ -72,7 +72,7 @@ impl<'ia> Endpoint<'ia> {
                 DAT_MEM_TYPE_VIRTUAL,
                 DAT_REGION_DESCRIPTION { for_va },
                 endpoint.memory.len() as DAT_VLEN,
-                ia.zone,
+                ia.pz,
                 DAT_MEM_PRIV_ALL_FLAG,
                 DAT_VA_TYPE_VA,
                 &mut endpoint.lmr,
@@ -83,7 +83,7 @@ impl<'ia> Endpoint<'ia> {
             ))?;
             call!(dat_ep_create(
                 ia.handle,
-                ia.zone,
+                ia.pz,
                 endpoint.receives.handle,
                 endpoint.requests.handle,
                 endpoint.connection.handle,

@@ -124,7 +124,7 @@ pub struct Description {
 /// An open adapter with one protection zone.
 pub struct Ia {
     handle: DAT_IA_HANDLE,
-    zone: DAT_PZ_HANDLE,
+    pz: DAT_PZ_HANDLE,
 }
 
 impl Ia {
@@ -144,10 +144,10 @@ impl Ia {
                 thread_safe
             ))?
         };
-        let zone = ptr::null_mut();
-        let mut ia = Self { handle, zone };
+        let pz = ptr::null_mut();
+        let mut ia = Self { handle, pz };
         // SAFETY: the adapter is open.
-        unsafe { call!(dat_pz_create(handle, &mut ia.zone))? };
+        unsafe { call!(dat_pz_create(handle, &mut ia.pz))? };
         Ok(ia)
     }
 

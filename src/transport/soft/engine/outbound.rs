@@ -15,7 +15,8 @@ use crate::{
     abi::*,
     fifo::Fifo,
     transport::{
-        Access, Depth, Opcode, PostError, Posted, Remote, SendWr, Sge, Wc, WqType, WrHeader, WrId,
+        Access, Depth, Opcode, PostError, Posted, Remote, SendFlags, SendWr, Sge, Wc, WqType,
+        WrHeader, WrId,
         soft::{
             keys::Scope,
             link::Link,
@@ -145,7 +146,10 @@ impl Outbound {
             span = Some(check(segment).map_err(|_| PostError::BadSegment)?);
         }
         self.has_sent = true;
-        match (is_write(&request.opcode), request.header.reported) {
+        match (
+            is_write(&request.opcode),
+            request.header.has(SendFlags::REPORTED),
+        ) {
             (true, reported) => self.has_written = !reported,
             (false, true) if self.has_written => self.confirm_writes(link, asks(&request.opcode)),
             _ => {}
@@ -213,7 +217,7 @@ impl Outbound {
             !self.has_unsent() && link.mark().is_some_and(|mark| link.has_passed(mark));
         if std::mem::take(&mut self.has_written) && !asks && !are_placed {
             let header = WrHeader {
-                reported: true,
+                flags: SendFlags::REPORTED,
                 ..OWN
             };
             self.enqueue(header, Some(Opcode::Write(NOWHERE)), &[], 0);
@@ -281,7 +285,9 @@ impl Outbound {
         let asks = request.opcode.as_ref().is_some_and(asks);
         let is_awaited = self.is_awaited(&request);
         let reads = asks || is_awaited && self.receipts.are_offered;
-        if request.header.fenced && self.reads_in_flight != 0 || reads && !self.may_ask() {
+        if request.header.has(SendFlags::FENCE) && self.reads_in_flight != 0
+            || reads && !self.may_ask()
+        {
             return Ok(false);
         }
         let Some(opcode) = request.opcode else {
@@ -320,7 +326,7 @@ impl Outbound {
         let can_tell = || link.mark().is_some() || self.receipts.are_offered;
         let message = Frame {
             is_awaited: is_awaited(&opcode, header) && can_tell(),
-            ..data_message(&opcode, length, header.solicited)
+            ..data_message(&opcode, length, header.has(SendFlags::SOLICITED))
         };
         let may_go_directly = matches!(opcode, Opcode::Write(_) | Opcode::Read(_))
             && self.reads_in_flight == 0
@@ -330,9 +336,12 @@ impl Outbound {
         }
         let id = header.wr_id.serial() as u32;
         let sent = match opcode {
-            Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => {
-                send_control(link, Op::Immediate, header.solicited, [data, 0].as_bytes())
-            }
+            Opcode::WriteWithImmediate(_, data) if self.immediate_is_next => send_control(
+                link,
+                Op::Immediate,
+                header.has(SendFlags::SOLICITED),
+                [data, 0].as_bytes(),
+            ),
             Opcode::Read(source) => {
                 let read = ReadRequest::new(READ_SINK, length, source);
                 send_control(link, Op::ReadRequest, false, read.as_bytes())
@@ -465,10 +474,7 @@ impl Outbound {
 
 pub const OWN: WrHeader = WrHeader {
     wr_id: WrId::new(WqType::Internal, 0, 0),
-    signalled: false,
-    reported: false,
-    solicited: false,
-    fenced: false,
+    flags: SendFlags::empty(),
 };
 
 #[inline(always)]
@@ -479,7 +485,7 @@ fn is_write(opcode: &Opcode) -> bool {
 /// It completes only once the peer has placed it.
 #[inline(always)]
 fn is_awaited(opcode: &Opcode, header: WrHeader) -> bool {
-    is_write(opcode) && header.reported
+    is_write(opcode) && header.has(SendFlags::REPORTED)
 }
 
 /// It completes with a response.
