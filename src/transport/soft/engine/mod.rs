@@ -52,23 +52,38 @@ pub enum Deferred {
 #[inline(always)]
 pub fn resolve(
     memory: Memory<'_>,
-    (scope, access): (Scope, Access),
+    permit: (Scope, Access),
     segments: &[Sge],
     (mut skip, mut count): (u32, u32),
     mut each: impl FnMut(Span),
 ) -> Result<(), TerminateCode> {
+    if let [only] = segments {
+        return resolve_one(memory, permit, only, (&mut skip, &mut count), &mut each);
+    }
     for segment in segments {
-        let skipped = skip.min(segment.length);
-        let length = count.min(segment.length - skipped);
-        (skip, count) = (skip - skipped, count - length);
-        if length != 0 {
-            let part = Sge {
-                address: segment.address.wrapping_add(skipped.into()),
-                length,
-                key: segment.key,
-            };
-            each(memory.segment(part, scope, access)?);
-        }
+        resolve_one(memory, permit, segment, (&mut skip, &mut count), &mut each)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn resolve_one(
+    memory: Memory<'_>,
+    (scope, access): (Scope, Access),
+    segment: &Sge,
+    (skip, count): (&mut u32, &mut u32),
+    each: &mut impl FnMut(Span),
+) -> Result<(), TerminateCode> {
+    let skipped = segment.length.min(*skip);
+    let length = (segment.length - skipped).min(*count);
+    (*skip, *count) = (*skip - skipped, *count - length);
+    if length != 0 {
+        let part = Sge {
+            address: segment.address.wrapping_add(skipped.into()),
+            length,
+            key: segment.key,
+        };
+        each(memory.segment(part, scope, access)?);
     }
     Ok(())
 }

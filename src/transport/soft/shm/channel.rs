@@ -71,6 +71,19 @@ pub struct Header {
     address: AtomicU64,
 }
 
+/// A record's operation and flags.
+#[derive(Clone, Copy)]
+pub struct RecordKind(u32);
+
+impl RecordKind {
+    /// Itself, if it ends an `op` that is in the ring, in a form that the compiler can fold.
+    #[inline(always)]
+    pub fn if_last_of(self, op: Op) -> Option<Self> {
+        let last = u32::from(op.code(false)) | LAST;
+        (self.0 & !AWAITED == last).then_some(Self(last | self.0 & AWAITED))
+    }
+}
+
 impl Header {
     #[inline(always)]
     pub fn store(&self, frame: &Frame, rendezvous: bool) {
@@ -85,10 +98,15 @@ impl Header {
         self.address.store(frame.address, Relaxed);
     }
 
+    #[inline(always)]
+    pub fn kind(&self) -> RecordKind {
+        RecordKind(self.kind.load(Relaxed))
+    }
+
     /// The frame, and whether it is a rendezvous. Each field is read once, for the peer could change it.
     #[inline(always)]
-    pub fn load(&self) -> Result<(Frame, bool), TerminateCode> {
-        let (kind, length) = (self.kind.load(Relaxed), self.length.load(Relaxed));
+    pub fn load(&self, RecordKind(kind): RecordKind) -> Result<(Frame, bool), TerminateCode> {
+        let length = self.length.load(Relaxed);
         let (op, solicited) = Op::from_code(kind as u8).ok_or(TerminateCode::OPCODE)?;
         if kind & RENDEZVOUS == 0 && length > RECORD_PAYLOAD {
             return Err(TerminateCode::MALFORMED);

@@ -27,7 +27,7 @@ use crate::{
     sync::primitives,
     sys::{Private, prefetch_for_writing},
 };
-use channel::{LINE, RECORD_PAYLOAD, RING_LINES, lines_for};
+use channel::{LINE, RECORD_PAYLOAD, RING_LINES, RecordKind, lines_for};
 use peer::PeerProcess;
 use ring::{Reader, Writer};
 use rustix::net::{RecvFlags, SendFlags};
@@ -259,8 +259,34 @@ impl ShmLink {
     /// Takes the record that `has_record` found. Looking for another would cost a cache miss.
     #[inline(always)]
     pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
+        let kind = self.channel.incoming(&self.reader).0.kind();
+        // The first two are compiled for their one kind of record, which halves their instructions.
+        if let Some(kind) = kind.if_last_of(Op::Send) {
+            self.take_record(kind, sink)
+        } else if let Some(kind) = kind.if_last_of(Op::Write) {
+            self.take_record(kind, sink)
+        } else {
+            self.take_record_slow(kind, sink)
+        }
+    }
+
+    #[inline(never)]
+    fn take_record_slow(
+        &mut self,
+        kind: RecordKind,
+        sink: &mut impl Sink,
+    ) -> Result<Received, CloseReason> {
+        self.take_record(kind, sink)
+    }
+
+    #[inline(always)]
+    fn take_record(
+        &mut self,
+        kind: RecordKind,
+        sink: &mut impl Sink,
+    ) -> Result<Received, CloseReason> {
         let (header, room) = self.channel.incoming(&self.reader);
-        let (frame, rendezvous) = header.load()?;
+        let (frame, rendezvous) = header.load(kind)?;
         if rendezvous {
             return self.take_rendezvous(&{ frame }, room, sink);
         }

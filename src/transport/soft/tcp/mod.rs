@@ -192,9 +192,13 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    #[inline]
-    fn send(&mut self, message: &Frame, payload: &[Span]) -> Sent {
-        self.is_blocked = !self.framer.write(message, payload, &mut self.output);
+    /// The framer gets copies, or the caller would put them in memory for every kind of link.
+    #[inline(always)]
+    fn send(&mut self, &message: &Frame, payload: &[Span]) -> Sent {
+        self.is_blocked = !match *payload {
+            [only] => self.framer.write(&message, &[only], &mut self.output),
+            _ => self.framer.write(&message, payload, &mut self.output),
+        };
         if self.is_blocked {
             Sent::Blocked
         } else {
