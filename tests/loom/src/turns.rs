@@ -18,7 +18,7 @@ fn model(preemptions: usize, body: impl Fn(Arc<Counter>) + Send + Sync + 'static
 }
 
 /// Returns the how-manieth entry this was.
-fn lock(lock: &Counter) -> u32 {
+fn take_turn(lock: &Counter) -> u32 {
     // SAFETY: loom checks the access.
     lock.lock().unwrap().with_mut(|count| unsafe {
         *count += 1;
@@ -28,7 +28,7 @@ fn lock(lock: &Counter) -> u32 {
 
 fn start_entering(lock: &Arc<Counter>) -> thread::JoinHandle<u32> {
     let lock = lock.clone();
-    thread::spawn(move || lock(&lock))
+    thread::spawn(move || take_turn(&lock))
 }
 
 /// Holds the lock until another thread has queued at it, and returns that thread.
@@ -47,7 +47,7 @@ fn the_lock_admits_one_thread_at_a_time() {
         TICK.set(tick);
         model(3, |lock| {
             let other = start_entering(&lock);
-            assert_eq!(lock(&lock) + other.join().unwrap(), 3);
+            assert_eq!(take_turn(&lock) + other.join().unwrap(), 3);
             lock.seal();
             assert!(lock.lock().is_none());
         });
@@ -70,7 +70,7 @@ fn a_thread_that_has_waited_long_is_not_overtaken() {
     TICK.set(LONG_TICK);
     model(3, |lock| {
         let other = keep_one_waiting(&lock);
-        assert_eq!([lock(&lock), other.join().unwrap()], [2, 1]);
+        assert_eq!([take_turn(&lock), other.join().unwrap()], [2, 1]);
     });
 }
 
