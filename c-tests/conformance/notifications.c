@@ -42,6 +42,23 @@ TEST(keeps_a_notice_until_it_is_waited_for) {
     expect_no_notice(cno);
 }
 
+/* The wait's own poll may find the receive before the device's notification is read. */
+TEST(wakes_for_a_solicited_send_that_comes_just_before_the_wait) {
+    struct end *a, *b;
+    DAT_EP_ATTR attributes = usual_attributes();
+    attributes.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+    open_pair_with(&a, &b, attributes);
+    DAT_CNO_HANDLE cno = new_cno(b->node, NO_AGENT);
+    OK(dat_evd_modify_cno(b->receives, cno));
+    for (int id = 0; id < 300; id++) {
+        OK(post_receive(b, first(b, 8), id));
+        OK(post_send(a, first(a, 8), id, DAT_COMPLETION_SOLICITED_WAIT_FLAG));
+        expect_notice(cno, b->receives);
+        expect_done(b->receives, id);
+        expect_done(a->requests, id);
+    }
+}
+
 TEST(wakes_for_transfers_and_connection_events) {
     struct end *a, *b;
     open_pair(&a, &b);

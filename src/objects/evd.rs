@@ -61,6 +61,11 @@ impl<T: Transport> Evd<T> {
         self.solicited_users != 0 && self.solicited_users == self.users
     }
 
+    /// A poll of verbs cannot tell a solicited completion from the rest.
+    pub(super) fn is_polled_in_waits(&self) -> bool {
+        self.cq.is_some() && !self.wakes_only_when_solicited()
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.events.len() >= self.depth as usize
     }

@@ -250,8 +250,7 @@ pub fn wait_for_event<T: Transport>(
         return Ok(());
     }
     let for_data = ia.evds[index].cq.is_some();
-    // A poll of verbs cannot tell a solicited completion from the rest.
-    let spins = for_data && !T::SPIN.is_zero() && !ia.evds[index].wakes_only_when_solicited();
+    let spins = !T::SPIN.is_zero() && ia.evds[index].is_polled_in_waits();
     let waiter = Waiter {
         threshold,
         satisfied: false,
@@ -306,9 +305,9 @@ pub fn wait_for_trigger<T: Transport>(
     timeout: DAT_TIMEOUT,
 ) -> Result<Option<Handle>> {
     let index = cno.index();
-    let with_data = |ia: &Ia<T>| {
+    let to_poll = |ia: &Ia<T>| {
         let mut evds = ia.cnos[index].evds.iter().copied();
-        evds.find(|&evd| ia.evds[evd].cq.is_some())
+        evds.find(|&evd| ia.evds[evd].is_polled_in_waits())
     };
 
     let mut wait = Wait::new(cell, guard, cno, timeout, |ia, cno| {
@@ -321,10 +320,10 @@ pub fn wait_for_trigger<T: Transport>(
         None if ia.cnos[index].desertions == desertions => None,
         evd => Some(evd),
     };
-    let for_data = with_data(ia).is_some();
+    let for_data = (ia.cnos[index].evds.iter()).any(|&evd| ia.evds[evd].cq.is_some());
     let mut evd = check(ia);
     if evd.is_none() {
-        evd = wait.spin(with_data, &mut check)?;
+        evd = wait.spin(to_poll, &mut check)?;
     }
     if evd.is_none() {
         evd = wait.sleep(for_data, &mut check)?;

@@ -42,7 +42,8 @@ impl Batch {
     /// `found` is 0, or what `poll` last returned.
     #[inline(always)]
     pub unsafe fn filled(&self, found: c_int) -> &[ibv_wc] {
-        // SAFETY: the driver has filled as many as it says.
+        // SAFETY: the driver has filled as many as it says. They are integers, and one that it has
+        // left unset is only copied.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), found.max(0) as usize) }
     }
 }
@@ -133,6 +134,8 @@ impl Verbs {
             self.drain(key);
         } else if let Err(status) = self.wcs.keep(found, filled) {
             self.polling_failed(key, "polling", status);
+        } else {
+            self.presume_solicited(key, 0);
         }
         !self.wcs.waiting().is_empty() || !self.events.is_empty()
     }
@@ -150,7 +153,12 @@ impl Verbs {
         if self.device.iwarp {
             self.await_receipts(self.wcs.taken + before);
         }
-        // The notification may be why we are here, or may find nothing when it comes.
+        self.presume_solicited(key, before);
+    }
+
+    /// Marks the last of the waiting completions, if it follows the first `before`. A notification
+    /// may be why they were polled, or may find nothing when it comes.
+    fn presume_solicited(&mut self, key: usize, before: usize) {
         if self.cq_sets[key].notify == Notify::Solicited {
             let fresh = &mut self.wcs.entries[self.wcs.taken + before..];
             if let Some(last) = fresh
