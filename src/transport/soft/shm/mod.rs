@@ -260,7 +260,7 @@ impl ShmLink {
     #[inline(always)]
     pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         let kind = self.channel.incoming(&self.reader).0.kind();
-        // The first two are compiled for their one kind of record, which halves their instructions.
+        // The first two are each compiled for their one kind of record, which makes them shorter.
         if let Some(kind) = kind.if_last_of(Op::Send) {
             self.take_record(kind, sink)
         } else if let Some(kind) = kind.if_last_of(Op::Write) {
