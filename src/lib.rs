@@ -8,6 +8,7 @@ pub mod fifo;
 pub mod host;
 pub mod messages;
 pub mod objects;
+pub mod rank;
 pub mod registry;
 pub mod settings;
 mod status_names;

@@ -17,9 +17,19 @@ pub fn number(name: &str, range: RangeInclusive<u32>) -> Option<u32> {
     value
 }
 
+/// The variable `name`, unless it is empty.
+pub fn text(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}
+
 /// The variable `name`, which counts milliseconds.
+pub fn duration(name: &str) -> Option<Duration> {
+    number(name, 1..=86_400_000).map(|count| Duration::from_millis(count.into()))
+}
+
 pub fn milliseconds(name: &str, default: u32) -> Duration {
-    Duration::from_millis(number(name, 1..=86_400_000).unwrap_or(default).into())
+    duration(name).unwrap_or(Duration::from_millis(default.into()))
 }
 
 fn parse(text: &str) -> Option<u32> {

@@ -4,13 +4,14 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Lowest first. Each may use only those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "abi",
     "fifo",
     "adapter",
     "error",
     "status_names",
     "settings",
+    "rank",
     "sys",
     "sync",
     "messages",

@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Result, ensure},
     host,
     objects::{Handle, IaCell, Kind},
+    rank,
     transport::{Open, Transport, soft},
 };
 use std::{
@@ -63,14 +64,7 @@ fn resolved(adapter: &Adapter) -> Adapter {
 
 /// One rank on each host speaks for the job.
 fn warn_of_the_device(adapter: &Adapter) {
-    const LOCAL_RANK: [&str; 4] = [
-        "MPI_LOCALRANKID",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "MV2_COMM_WORLD_LOCAL_RANK",
-        "SLURM_LOCALID",
-    ];
-    let rank = LOCAL_RANK.into_iter().find_map(std::env::var_os);
-    if rank.is_none_or(|rank| rank == "0")
+    if rank::speaks_for_host()
         && let Some(caution) = host::caution(adapter)
     {
         log::warn!("adapter {}: {caution}", adapter.name);

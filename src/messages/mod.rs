@@ -1,11 +1,14 @@
-//! The library's messages: one line each, with host and pid, and each cause once.
+//! The library's messages: one line each, with host, pid and rank, and each cause once.
 //!
 //! Nothing here takes a lock of ours, so a forked child can log whatever its parent was doing.
 
 mod causes;
 mod filter;
 
-use crate::sys::{NoCancel, without_signal};
+use crate::{
+    rank,
+    sys::{NoCancel, without_signal},
+};
 use causes::{Causes, Novelty};
 use filter::Filter;
 use log::{Level, Log, Metadata, Record};
@@ -25,6 +28,8 @@ static LOGGER: OnceBox<Logger> = OnceBox::new();
 struct Logger {
     filter: Filter,
     causes: Causes,
+    /// Such as `rank 3: `, or empty.
+    rank: String,
 }
 
 /// Installs the logger. Later calls do nothing, nor does a call in a program that has its own.
@@ -35,6 +40,7 @@ pub fn init() {
         Box::new(Logger {
             filter: Filter::from_variables(variable, &mut complaints),
             causes: Causes::new(),
+            rank: rank::in_job().map_or_else(String::new, |rank| format!("rank {rank}: ")),
         })
     });
     if log::set_logger(logger).is_ok() {
@@ -79,9 +85,10 @@ impl Logger {
         // Names come from files and callers, and must not break the line or drive the terminal.
         let text = text.replace(char::is_control, " ");
         let line = format!(
-            "dapl {}:{}: {topic}{text}\n",
+            "dapl {}:{}: {}{topic}{text}\n",
             rustix::system::uname().nodename().to_string_lossy(),
-            std::process::id()
+            std::process::id(),
+            self.rank
         );
         let destination = self.filter.destination(target);
         if destination.stderr {

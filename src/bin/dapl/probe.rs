@@ -133,9 +133,13 @@ fn explain(name: &str, error: &str, printed: &str) -> Trouble {
     Trouble { problem, remedy }
 }
 
-/// What follows "dapl HOST:PID: ".
+/// What follows "dapl HOST:PID: " and any "rank N: ".
 fn message_in(line: &str) -> Option<&str> {
-    Some(line.strip_prefix("dapl ")?.split_once(": ")?.1)
+    let message = line.strip_prefix("dapl ")?.split_once(": ")?.1;
+    match message.strip_prefix("rank ") {
+        Some(rest) => Some(rest.split_once(": ")?.1),
+        None => Some(message),
+    }
 }
 
 /// The two halves of "dapl HOST:PID: OPERATION: cause; remedy".
@@ -200,7 +204,7 @@ mod tests {
     fn the_librarys_message_explains_a_failure() {
         let printed = "dapl n1:7: DAPL_WR_MAX: bad; ignored\n\
                        dapl n1:7: dat.conf: line 3 is bad; fix it\n\
-                       dapl n1:7: dat_ia_open(ib0): it is down; bring it up\n";
+                       dapl n1:7: rank 3: dat_ia_open(ib0): it is down; bring it up\n";
         let trouble = explain("ib0", "DAT_ABORT", printed);
         assert_eq!(
             (&*trouble.problem, &*trouble.remedy),
