@@ -72,6 +72,21 @@ impl Fault {
     }
 }
 
+/// The first of the faults that arose latest in an open.
+pub(super) fn closest(faults: Vec<Fault>) -> Option<Fault> {
+    faults.into_iter().rev().max_by_key(|fault| fault.cause)
+}
+
+/// The first success, or the fault of the try that came closest.
+pub(super) fn first_usable<T>(tries: impl Iterator<Item = Result<T, Fault>>) -> Result<T, Fault> {
+    let mut faults = Vec::new();
+    let found = tries
+        .into_iter()
+        .find_map(|it| it.map_err(|fault| faults.push(fault)).ok());
+    let nothing = || Fault::new(Cause::NotFound, "nothing is named", "name an interface");
+    found.ok_or_else(|| closest(faults).unwrap_or_else(nothing))
+}
+
 /// Names for a message. A container host has hundreds of interfaces, so the list is cut short.
 pub(super) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 12;

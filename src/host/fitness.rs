@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use super::device::{self, CLASS, attribute, device_names};
 use super::fault::{Cause, Fault};
-use super::{interface_variable, verbs_port};
+use super::{interface_variable, name, verbs_port};
 use crate::adapter::{Adapter, TransportKind};
 
 /// Why a device is used only when it is named.
@@ -104,7 +104,7 @@ pub fn automatic() -> Automatic {
     };
     let unfit: Vec<_> = names.iter().filter_map(|name| Unfit::of(name)).collect();
     match interface_variable() {
-        Some(name) if names.contains(&name) => verbs,
+        Some(list) if name::items(&list).any(|item| names.iter().any(|name| name == item)) => verbs,
         _ if unfit.len() == names.len() => Automatic::Shm(unfit.into_iter().next()),
         // On a host with both kinds, the interface decides.
         Some(_) if !unfit.is_empty() => {

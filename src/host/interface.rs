@@ -1,11 +1,11 @@
 //! Network interfaces and their addresses.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::{fmt, fs};
 
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
 
-use super::fault::{Cause, Fault, listed};
+use super::fault::{Cause, Fault};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Interface {
@@ -37,15 +37,22 @@ impl Interface {
         self.name.split(':').next().unwrap_or_default()
     }
 
-    /// IPv4 comes first, as some MPIs carry only 16 bytes of an address. A link-local address
-    /// does not count: its scope means nothing to another host.
-    pub fn address(&self) -> Option<SocketAddr> {
-        let routable = |address: &&SocketAddr| match address.ip() {
+    /// A link-local IPv6 address does not count: its scope means nothing to another host.
+    pub fn routable_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let routable = |address: &SocketAddr| match address.ip() {
             IpAddr::V4(_) => true,
             IpAddr::V6(ip) => !ip.is_unicast_link_local(),
         };
-        let addresses = self.addresses.iter().filter(routable);
-        addresses.min_by_key(|address| address.is_ipv6()).copied()
+        self.addresses.iter().copied().filter(routable)
+    }
+
+    /// IPv4 comes first, as some MPIs carry only 16 bytes of an address.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.routable_addresses()
+            .min_by_key(|address| match address.ip() {
+                IpAddr::V4(ip) => (false, ip.is_link_local()),
+                IpAddr::V6(_) => (true, false),
+            })
     }
 
     pub fn require_up(&self) -> Result<(), Fault> {
@@ -106,53 +113,4 @@ pub(super) fn list() -> Result<Vec<Interface>, Fault> {
         }
     }
     Ok(interfaces)
-}
-
-/// The interfaces that have a default route, over IPv4 or IPv6.
-pub(super) fn default_routes() -> Vec<String> {
-    let mut names = Vec::new();
-    // Each table with its columns for the interface and the prefix, and a prefix of length 0.
-    for (table, name, prefix, everything) in
-        [("route", 0, 7, "00000000"), ("ipv6_route", 9, 1, "00")]
-    {
-        let table = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-        for route in table.lines() {
-            let column = |index| route.split_whitespace().nth(index);
-            if column(prefix) == Some(everything) {
-                names.extend(column(name).map(str::to_owned));
-            }
-        }
-    }
-    names
-}
-
-/// The address that other hosts are most likely to reach, or else loopback.
-pub(super) fn best_address(
-    interfaces: &[Interface],
-    default_routes: &[String],
-) -> Result<SocketAddr, Fault> {
-    // Bridges for local guests have the same address on every host.
-    const HOST_ONLY: [&str; 6] = ["docker", "virbr", "br-", "lxcbr", "lxdbr", "podman"];
-    let ranked = interfaces.iter().filter_map(|interface| {
-        let (name, address) = (&interface.name, interface.usable_address().ok()?);
-        let routed = default_routes.contains(name);
-        let host_only = !routed && HOST_ONLY.iter().any(|prefix| name.starts_with(prefix));
-        let rank = (
-            !interface.carrier,
-            interface.loopback,
-            host_only,
-            address.is_ipv6(),
-            !routed,
-        );
-        Some((rank, address))
-    });
-    let best = ranked.min_by_key(|(rank, _)| *rank);
-    best.map(|(_, address)| address).ok_or_else(|| {
-        let present = listed(interfaces);
-        Fault::new(
-            Cause::NoAddress,
-            format!("no interface is up with an IP address (present: {present})"),
-            "bring one up, at least loopback with `ip link set lo up`",
-        )
-    })
 }

@@ -10,6 +10,7 @@ mod fitness;
 mod interface;
 mod name;
 mod port;
+mod preference;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub use device::{Device, Fabric, Port, PortState, device_names};
 pub use fault::{Cause, Fault};
 pub use fitness::{Automatic, Flaw, Unfit, automatic, caution, transport_of};
 pub use port::{VerbsPort, verbs_port};
+pub use preference::{LAUNCHER_VARIABLES, Reason};
 
 use interface::Interface;
 use name::Named;
@@ -27,8 +29,17 @@ use name::Named;
 pub const INTERFACE_VARIABLE: &str = "DAPL_INTERFACE";
 
 fn interface_variable() -> Option<String> {
-    let value = std::env::var_os(INTERFACE_VARIABLE).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into_owned())
+    crate::settings::text(INTERFACE_VARIABLE)
+}
+
+/// What to set where `device`'s interface may be the wrong one.
+pub fn interface_remedy(device: Option<&str>) -> String {
+    let shared = "a network that every host shares";
+    match (device, interface_variable()) {
+        (Some(device), _) => format!("check that the adapter's DEVICE, {device}, is on {shared}"),
+        (None, Some(value)) => format!("check that {INTERFACE_VARIABLE}={value} is {shared}"),
+        (None, None) => format!("set {INTERFACE_VARIABLE} to {shared}"),
+    }
 }
 
 /// Runs `find` on the given name, or else on the one in [`INTERFACE_VARIABLE`].
@@ -47,20 +58,38 @@ fn with_default_name<T>(
 /// The address, with port 0, on which the software transports listen.
 ///
 /// With no `device` it is that of [`INTERFACE_VARIABLE`], else of the best interface.
-pub fn software_address(device: Option<&str>) -> Result<SocketAddr, Fault> {
+pub fn software_address(device: Option<&str>) -> Result<(SocketAddr, Reason), Fault> {
     let interfaces = interface::list()?;
-    with_default_name(device, |name| {
-        let Some(name) = name else {
-            return interface::best_address(&interfaces, &interface::default_routes());
-        };
-        // Without sysfs there is no RDMA device to name, and the software transports still work.
-        let devices = device_names().unwrap_or_default();
-        match name::resolve(name, &interfaces, &devices)? {
+    let first_of = |named: Vec<Named>| {
+        fault::first_usable(named.into_iter().map(|named| match named {
             Named::Interface(interface) => interface.usable_address(),
             Named::Address(interface, address) => interface.require_up().map(|()| address),
             Named::Device(device) => port::address_of_device(device, &interfaces),
+        }))
+    };
+    with_default_name(device, |name| {
+        if let Some(name) = name {
+            // Without sysfs there is no RDMA device to name, and the software transports still work.
+            let devices = device_names().unwrap_or_default();
+            let named = name::resolve(name, &interfaces, &devices)?;
+            return Ok((first_of(named)?, Reason::Named));
         }
+        if let Ok(address) = first_of(preference::of_launcher(&interfaces)) {
+            return Ok((address, Reason::Launcher));
+        }
+        let routes = preference::default_routes();
+        preference::best_address(&interfaces, &routes, name::own_addresses)
     })
+}
+
+/// Whether nothing here could serve verbs on `device`. One that is present but broken is not absent.
+pub fn lacks_device(device: &str) -> bool {
+    let is_unknown = |devices: &[String]| {
+        let named =
+            interface::list().and_then(|all| name::resolve(device, &all, devices).map(drop));
+        named.is_err_and(|fault| fault.cause == Cause::NotFound)
+    };
+    !has_rdma_device() || device_names().is_ok_and(|devices| is_unknown(&devices))
 }
 
 /// Whether the kernel has an RDMA device, usable or not.

@@ -3,28 +3,84 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
-use super::bounded;
-use super::fault::{Cause, Fault, listed};
-use super::interface::Interface;
+use glob::Pattern;
+use ipnet::IpNet;
 
+use super::bounded;
+use super::fault::{Cause, Fault, closest, listed};
+use super::interface::Interface;
+use super::preference::unlikeliness;
+
+#[derive(Clone, Copy)]
 pub(super) enum Named<'a> {
     Interface(&'a Interface),
     Address(&'a Interface, SocketAddr),
     Device(&'a str),
 }
 
-/// Tries `name` as an interface, a verbs device, an address and a host name, in that order.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim)
+}
+
+/// All that the items of `list` stand for here, in its order. It is never empty.
 pub(super) fn resolve<'a>(
-    name: &str,
+    list: &str,
     interfaces: &'a [Interface],
     devices: &'a [String],
-) -> Result<Named<'a>, Fault> {
-    if let Some(interface) = interfaces.iter().find(|interface| interface.name == name) {
-        return Ok(Named::Interface(interface));
+) -> Result<Vec<Named<'a>>, Fault> {
+    let (mut found, mut faults) = (Vec::new(), Vec::new());
+    for item in items(list) {
+        let matches = matching(item, interfaces, devices);
+        match matches.is_empty() {
+            true => match by_address(item, interfaces) {
+                Ok(named) => found.push(named),
+                Err(fault) => faults.push(fault),
+            },
+            false => found.extend(matches),
+        }
     }
-    if let Some(device) = devices.iter().find(|device| *device == name) {
-        return Ok(Named::Device(device));
+    let Some(mut fault) = closest(faults).filter(|_| found.is_empty()) else {
+        return Ok(found);
+    };
+    if fault.cause == Cause::NotFound {
+        if list.contains([',', '*', '?', '[', '/']) {
+            fault.problem = format!("no interface, address or RDMA device here matches {list:?}");
+        }
+        let (devices, interfaces) = (listed(devices), listed(interfaces));
+        fault.remedy =
+            format!("name one that is present: RDMA devices {devices}, interfaces {interfaces}");
     }
+    Err(fault)
+}
+
+/// The addresses in a subnet, or the interfaces or else the devices that a name or pattern fits.
+fn matching<'a>(item: &str, interfaces: &'a [Interface], devices: &'a [String]) -> Vec<Named<'a>> {
+    let (subnet, pattern) = (item.parse::<IpNet>(), Pattern::new(item));
+    let fits = |name: &str| name == item || pattern.as_ref().is_ok_and(|it| it.matches(name));
+    let mut found = Vec::new();
+    for interface in interfaces {
+        let is_inside =
+            |address: &SocketAddr| subnet.as_ref().is_ok_and(|it| it.contains(&address.ip()));
+        let inside = interface.routable_addresses().filter(is_inside);
+        found.extend(inside.map(|address| (interface, Some(address))));
+        found.extend(fits(&interface.name).then_some((interface, None)));
+    }
+    if found.is_empty() {
+        let devices = devices.iter().filter(|device| fits(device));
+        return devices.map(|device| Named::Device(device)).collect();
+    }
+    found.sort_by_key(|&(interface, address)| {
+        (address.or(interface.address())).map(|address| unlikeliness(interface, address, true))
+    });
+    let named = |(interface, address)| match address {
+        Some(address) => Named::Address(interface, address),
+        None => Named::Interface(interface),
+    };
+    found.into_iter().map(named).collect()
+}
+
+/// Tries `name` as an address, and then as a host name.
+fn by_address<'a>(name: &str, interfaces: &'a [Interface]) -> Result<Named<'a>, Fault> {
     let (address, zone) = name.split_once('%').unwrap_or((name, ""));
     let mut addresses = match address.parse() {
         Ok(address) => vec![address],
@@ -46,20 +102,24 @@ pub(super) fn resolve<'a>(
         Some(first) if first.to_string() == name => format!("no interface has the address {name}"),
         Some(first) => format!("no interface has the address {first} of {name:?}"),
     };
-    let (devices, interfaces) = (listed(devices), listed(interfaces));
-    let remedy =
-        format!("name one that is present: RDMA devices {devices}, interfaces {interfaces}");
-    Err(Fault::new(Cause::NotFound, problem, remedy))
+    Err(Fault::new(Cause::NotFound, problem, ""))
+}
+
+fn own_name() -> String {
+    let names = rustix::system::uname();
+    names.nodename().to_string_lossy().into_owned()
+}
+
+/// What this host's name resolves to, if anything.
+pub(super) fn own_addresses() -> Vec<IpAddr> {
+    look_up(&own_name()).unwrap_or_default()
 }
 
 /// A stock `dat.conf` names dozens of absent devices, and none may cost a trip to a name server.
 fn may_name_this_host(name: &str) -> bool {
-    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-    is_host_name(
-        name,
-        read("/proc/sys/kernel/hostname").trim(),
-        &read("/etc/hosts"),
-    )
+    let hosts = fs::read("/etc/hosts").unwrap_or_default();
+    !name.contains(['*', '?', '[', '/'])
+        && is_host_name(name, &own_name(), &String::from_utf8_lossy(&hosts))
 }
 
 pub(super) fn is_host_name(name: &str, own_name: &str, hosts_file: &str) -> bool {

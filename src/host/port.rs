@@ -6,10 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::device::{Device, Fabric, Port, PortState, Scan, device_names};
-use super::fault::{Cause, Fault, listed};
+use super::fault::{Cause, Fault, closest, first_usable, listed};
 use super::interface::{self, Interface};
 use super::name::{self, Named};
-use super::{access, fitness, with_default_name};
+use super::{access, fitness, preference, with_default_name};
 
 /// How long a passing fault is given to clear.
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -78,13 +78,20 @@ fn retrying<T>(attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
 
 fn find(name: Option<&str>, port: u8, scan: Scan) -> Result<VerbsPort, Fault> {
     let (interfaces, names) = (interface::list()?, device_names()?);
-    let named = name.map(|name| name::resolve(name, &interfaces, &names));
-    let named = named.transpose()?;
-    let devices = fitness::by_fitness(&names, named.is_some())
-        .into_iter()
-        .filter(|name| !matches!(named, Some(Named::Device(wanted)) if wanted != *name))
-        .map(|name| Device::query_with(name, scan));
-    choose(named.as_ref(), port, &interfaces, devices, access::check)
+    let on = |named: Option<&Named>| {
+        let devices = fitness::by_fitness(&names, name.is_some())
+            .into_iter()
+            .filter(|name| !matches!(named, Some(Named::Device(wanted)) if wanted != name))
+            .map(|name| Device::query_with(name, scan));
+        choose(named, port, &interfaces, devices, access::check)
+    };
+    if let Some(name) = name {
+        let named = name::resolve(name, &interfaces, &names)?;
+        return first_usable(named.iter().map(|named| on(Some(named))));
+    }
+    // A launcher often runs on plain Ethernet, beside the fabric.
+    let preferred = preference::of_launcher(&interfaces);
+    first_usable(preferred.iter().map(|named| on(Some(named)))).or_else(|_| on(None))
 }
 
 /// The first usable port, or the fault of the one that came closest. Reads no further than it must.
@@ -137,11 +144,6 @@ pub(super) fn choose(
         let remedy = format!("name one that is present: {}", listed(present));
         Fault::new(cause, problem, remedy)
     }))
-}
-
-/// The first of the faults that arose latest in an open.
-fn closest(faults: Vec<Fault>) -> Option<Fault> {
-    faults.into_iter().rev().max_by_key(|fault| fault.cause)
 }
 
 impl Port {

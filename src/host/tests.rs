@@ -1,6 +1,7 @@
 use std::net::SocketAddr;
 
-use super::interface::{Interface, best_address};
+use super::interface::Interface;
+use super::preference::{best_address, from_netmask};
 use super::*;
 
 fn at(address: &str) -> SocketAddr {
@@ -49,8 +50,10 @@ fn open(name: &str, number: u8, ports: &[Port]) -> Result<VerbsPort, Fault> {
         driver: None,
         ports: ports.to_vec(),
     };
-    let devices = std::iter::once(Ok(device));
-    port::choose(Some(&named), number, &interfaces, devices, |_| Ok(()))
+    fault::first_usable(named.iter().map(|named| {
+        let devices = std::iter::once(Ok(device.clone()));
+        port::choose(Some(named), number, &interfaces, devices, |_| Ok(()))
+    }))
 }
 
 #[test]
@@ -65,6 +68,12 @@ fn every_kind_of_name_finds_the_usable_port() {
         ("ib1", 1, "10.1.0.1"),
         ("10.1.0.2", 0, "10.1.0.2"),
         ("fd00::1", 0, "fd00::1"),
+        ("ib*", 0, "10.1.0.1"),
+        ("card?", 0, "10.1.0.1"),
+        ("ib7, lo,ib[01]", 0, "10.1.0.1"),
+        ("10.1.0.2/31", 0, "10.1.0.2"),
+        ("10.0.0.0/8", 0, "10.1.0.1"),
+        ("fd00::/8,ib1", 0, "fd00::1"),
     ] {
         let found = open(name, number, &ports).unwrap();
         assert_eq!((found.port, found.address), (2, at(address)), "{name}");
@@ -97,6 +106,8 @@ fn each_fault_names_its_own_cause() {
     let cases = [
         ("mlx4_0", 1, good(), Cause::NotFound, "RDMA devices card0"),
         ("10.9.9.9", 0, good(), Cause::NotFound, "ib1 (10.1.0.1)"),
+        ("en*,10.9.0.0/16", 0, good(), Cause::NotFound, "here matches \"en*,10.9"),
+        ("ib7,ib1", 0, infiniband(1, Down, &["ib1"]), Cause::PortDown, "Polling"),
         ("card0", 2, good(), Cause::NotFound, "card0 has no port 2"),
         ("lo", 0, good(), Cause::NotRdma, "card0 port 1 on ib1"),
         ("ib1", 0, infiniband(1, Down, &["ib1"]), Cause::PortDown, "Polling"),
@@ -128,16 +139,36 @@ fn the_default_address_is_the_one_that_peers_most_likely_reach() {
     let mut interfaces = vec![
         interface("lo", &["127.0.0.1"]),
         interface("docker0", &["172.17.0.1"]),
+        interface("cni0", &["10.42.0.1"]),
+        interface("eno9", &["169.254.1.2"]),
         interface("six", &["fd00::6"]),
-        interface("eth1", &["10.0.1.1"]),
-        interface("eth0", &["fd00::1", "10.0.0.1"]),
+        interface("eth2", &["10.0.2.1"]),
+        interface("eth1", &["fd00::1", "169.254.0.1", "10.0.1.1"]),
+        interface("eth0", &["10.0.0.1", "10.0.0.2"]),
     ];
-    let routes = ["eth0".to_owned()];
-    for expected in ["10.0.0.1", "10.0.1.1", "fd00::6", "172.17.0.1", "127.0.0.1"] {
-        assert_eq!(best_address(&interfaces, &routes), Ok(at(expected)));
-        interfaces.pop();
+    let routes = ["eth1".to_owned(), "docker0".to_owned()];
+    let own = || ["127.0.1.1", "10.0.0.2"].map(|it| at(it).ip()).to_vec();
+    for (left, address, reason) in [
+        (8, "10.0.0.2", Reason::HostName),
+        (7, "10.0.1.1", Reason::DefaultRoute),
+        (6, "10.0.2.1", Reason::OnlyOne),
+        (5, "fd00::6", Reason::OnlyOne),
+        (4, "172.17.0.1", Reason::DefaultRoute),
+        (1, "127.0.0.1", Reason::OnlyOne),
+    ] {
+        interfaces.truncate(left);
+        let best = best_address(&interfaces, &routes, own);
+        assert_eq!(best, Ok((at(address), reason)));
     }
-    assert!(best_address(&interfaces, &routes).is_err());
+    assert!(best_address(&[], &routes, own).is_err());
+}
+
+#[test]
+fn intel_mpis_netmask_is_a_list_of_ours() {
+    assert_eq!(
+        from_netmask("192.169.0.5/24:ib:eth1:192.169.0.0:0.0.0.0"),
+        "192.169.0.5/24,ib*,eth1,192.169.0.0/16,0.0.0.0/0"
+    );
 }
 
 #[test]
@@ -153,8 +184,9 @@ fn absent_devices_never_reach_the_name_server() {
 
 #[test]
 fn loopback_is_found_by_each_of_its_names() {
-    for name in ["lo", "127.0.0.1", "localhost"] {
-        assert_eq!(software_address(Some(name)), Ok(at("127.0.0.1")));
+    for name in ["lo", "127.0.0.1", "localhost", "l?", "absent9,127.0.0.0/8"] {
+        let found = software_address(Some(name));
+        assert_eq!(found, Ok((at("127.0.0.1"), Reason::Named)));
     }
     assert_eq!(interface_of(at("127.0.1.1").ip()).as_deref(), Some("lo"));
 }

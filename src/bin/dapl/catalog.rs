@@ -56,6 +56,6 @@ pub fn placement(adapter: &Adapter) -> Result<String, Fault> {
             found.device, found.port, found.interface
         ));
     }
-    let address = host::software_address(device)?;
+    let (address, _) = host::software_address(device)?;
     Ok(host::interface_of(address.ip()).unwrap_or_default())
 }

@@ -82,7 +82,7 @@ fn new_socket(domain: Domain) -> io::Result<Private<Socket>> {
 
 /// Opens a `tcp` or `shm` adapter.
 pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
-    let address = host::software_address(adapter.device.as_deref())?;
+    let (address, _) = host::software_address(adapter.device.as_deref())?;
     let mut shares_memory = adapter.transport != TransportKind::Tcp;
     if shares_memory && sys::longest_file() < Channel::FILE_SIZE {
         shares_memory = false;
