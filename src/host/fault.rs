@@ -27,6 +27,8 @@ pub enum Cause {
     InterfaceDown,
     NoAddress,
     NoGid,
+    /// The range of TCP ports is full.
+    NoPort,
     /// The device opens, and should not carry a job.
     Unfit,
 }

@@ -10,6 +10,7 @@ mod fitness;
 mod interface;
 mod name;
 mod port;
+mod port_range;
 mod preference;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub use device::{Device, Fabric, Port, PortState, device_names};
 pub use fault::{Cause, Fault};
 pub use fitness::{Automatic, Flaw, Unfit, automatic, caution, transport_of};
 pub use port::{VerbsPort, verbs_port};
+pub use port_range::PortRange;
 pub use preference::{LAUNCHER_VARIABLES, Reason};
 
 use interface::Interface;

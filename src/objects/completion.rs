@@ -155,6 +155,9 @@ impl<T: Transport> Ia<T> {
         if status != DAT_DTO_SUCCESS {
             self.note_failure(index, wqe, status);
         } else if wqe.has(DtoFlags::SUPPRESS) {
+            if T::FINISHES_EARLY {
+                requests.note_unreported(wqe);
+            }
             return;
         }
         self.deliver_dto(self.eps[index].retired_request(wqe, status));
@@ -182,6 +185,15 @@ impl<T: Transport> Ia<T> {
     pub(super) fn flush_receive(&mut self, index: usize, wqe: &Wqe) {
         let flushed = Wc::new(self.eps[index].receives.next, DAT_DTO_ERR_FLUSHED);
         self.report_receive(index, wqe, flushed);
+    }
+
+    /// A device would fail a suppressed request that got no acknowledgement. Intel MPI needs that:
+    /// it can overlook `BROKEN`, and has no receive posted that could be flushed.
+    pub(super) fn fail_last_request(&mut self, index: usize) {
+        self.take_completions();
+        if let Some(wqe) = self.eps[index].requests.newest_unreported() {
+            self.report_request(index, &wqe, DAT_DTO_ERR_TRANSPORT);
+        }
     }
 
     /// Completes all that a stopped endpoint still has posted.

@@ -206,10 +206,10 @@ impl<T: Transport> Ia<T> {
             }
             self.cancel_connect_deadline(index);
             self.count(DCNT_IA_CM_ERR_TIMEOUT);
-            log::error!(
-                "connect, {}: no answer within the caller's timeout; check that the peer is up and accepts",
-                self.describe_peer(index)
-            );
+            if let Some(conn) = self.eps[index].conn {
+                self.cm
+                    .report_attempt(conn, "no answer within the caller's timeout");
+            }
             self.drive(index, Input::TimedOut);
         }
     }
@@ -258,15 +258,21 @@ impl<T: Transport> Ia<T> {
         }
     }
 
+    fn explain_break(&mut self, index: usize, cause: &str) {
+        if !cause.is_empty() && !std::mem::replace(&mut self.eps[index].faulted, true) {
+            log::error!("connection, {}: {cause}", self.describe_peer(index));
+        }
+    }
+
     pub(super) fn end(&mut self, index: usize, ending: Ending) {
         let any_end = Input::Ended(DAT_CONNECTION_EVENT_BROKEN);
-        let Some(ep) = self
+        if self
             .eps
             .get(index)
-            .filter(|ep| ep.ensure_takes(any_end).is_ok())
-        else {
+            .is_none_or(|ep| ep.ensure_takes(any_end).is_err())
+        {
             return;
-        };
+        }
         let event = match ending {
             Ending::Closed => DAT_CONNECTION_EVENT_DISCONNECTED,
             Ending::Refused => {
@@ -278,16 +284,17 @@ impl<T: Transport> Ia<T> {
                 self.count(DCNT_IA_CM_USER_REJ_RX);
                 DAT_CONNECTION_EVENT_PEER_REJECTED
             }
-            Ending::Unreachable(cause) => {
-                log::error!("connect, {}: {cause}", self.describe_peer(index));
+            Ending::Unreachable => {
                 self.count(DCNT_IA_CM_ERR);
                 DAT_CONNECTION_EVENT_UNREACHABLE
             }
             Ending::Broken(cause) => {
-                if !cause.is_empty() && !ep.faulted {
-                    log::error!("connection, {}: {cause}", self.describe_peer(index));
-                    self.eps[index].faulted = true;
-                }
+                self.explain_break(index, &cause);
+                DAT_CONNECTION_EVENT_BROKEN
+            }
+            Ending::Cut(cause) => {
+                self.explain_break(index, cause);
+                self.fail_last_request(index);
                 DAT_CONNECTION_EVENT_BROKEN
             }
         };

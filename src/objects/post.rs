@@ -265,7 +265,10 @@ impl<T: Transport> Ia<T> {
         count_dto(&mut ep.counters, counter_of(operation), length);
         if posted == Posted::Done {
             match dto.flags.contains(DtoFlags::SUPPRESS) {
-                true => ep.requests.drop_oldest(),
+                true => {
+                    ep.requests.drop_oldest();
+                    ep.requests.note_unreported(&wqe);
+                }
                 false => self.report_done(index),
             }
         } else if T::POSTS_MAKE_PROGRESS {

@@ -48,6 +48,8 @@ pub(super) struct WorkQueue {
     pub evd: usize,
     /// Kept only for requests.
     pub has_failed: bool,
+    /// The last suppressed post to have left the queue: the id after its own, its cookie and its kind.
+    unreported: (WrId, u64, Operation),
 }
 
 impl WorkQueue {
@@ -67,6 +69,7 @@ impl WorkQueue {
             credits: 0,
             evd: evd.unwrap_or(usize::MAX),
             has_failed: false,
+            unreported: (first.after(usize::MAX), 0, Operation::Send),
         }
     }
 
@@ -117,6 +120,24 @@ impl WorkQueue {
         debug_assert!(!self.wqes.is_empty());
         self.wqes.drop_front();
         self.oldest = self.oldest.after(1);
+    }
+
+    /// Notes that `wqe`, which has just left the queue, gave no event.
+    #[inline(always)]
+    pub fn note_unreported(&mut self, wqe: &Wqe) {
+        self.unreported = (self.oldest, wqe.cookie, wqe.operation);
+    }
+
+    /// The newest post, if it has left the queue and the consumer has not heard of its end.
+    pub fn newest_unreported(&self) -> Option<Wqe> {
+        let (after, cookie, operation) = self.unreported;
+        (after == self.next).then_some(Wqe {
+            cookie,
+            first_segment: Sge::default(),
+            length: 0,
+            operation,
+            flags: DtoFlags::SUPPRESS.bits() as u8,
+        })
     }
 
     pub fn clear(&mut self) {

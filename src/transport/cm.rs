@@ -59,6 +59,8 @@ pub trait Cm<T: Transport>: Send {
     /// Only a lack of resources is an error: a bad route is an `Ended`.
     fn connect(&mut self, transport: &mut T, qp: &T::Qp, param: ConnectParam<'_>)
     -> Result<ConnId>;
+    /// Prints `problem` with both ends of a connect that is under way, and what may cure it.
+    fn report_attempt(&self, conn: ConnId, problem: &str);
     /// Answers a request. Events follow as for `connect`, and any failure is an `Ended`.
     fn accept(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, private_data: &[u8]);
     /// Answers a request. `None` is a refusal by the provider, not by the consumer.
@@ -124,8 +126,10 @@ pub enum Ending {
     Rejected(Vec<u8>),
     /// Nobody listens there, or the listener had no room.
     Refused,
-    /// The text is "cause; remedy", for the message.
-    Unreachable(Cow<'static, str>),
-    /// An empty cause prints nothing: a failed completion has told the story.
+    /// The CM has said why.
+    Unreachable,
+    /// The text is "cause; remedy". An empty one prints nothing: a failed completion has told the story.
     Broken(Cow<'static, str>),
+    /// As `Broken`, and requests that were done with may not have arrived.
+    Cut(&'static str),
 }

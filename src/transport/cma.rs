@@ -127,6 +127,15 @@ impl IpAddressing {
         peer
     }
 
+    /// Prints the "cause; remedy" of a connect from `port`, which is 0 if it has none yet.
+    pub fn report_connect(self, (interface, port): (&str, u16), peer: SocketAddr, cause: &str) {
+        let local = match port {
+            0 => self.0.ip().to_string(),
+            _ => SocketAddr::new(self.0.ip(), port).to_string(),
+        };
+        log::error!("connect from {local} on {interface} to {peer}: {cause}");
+    }
+
     /// Where to listen for `qualifier`. With none, the port is 0.
     pub fn listening(mut self, qualifier: Option<u64>) -> SocketAddr {
         self.0.set_port(qualifier.map_or(0, port_of));

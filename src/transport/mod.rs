@@ -45,6 +45,8 @@ pub trait Transport: MwOps + Send + 'static {
     const INDEX: u32;
     /// How long a wait polls before it sleeps.
     const SPIN: Duration;
+    /// Whether a suppressed request may be done with before it arrives, so that `Ending::Cut` can lose it.
+    const FINISHES_EARLY: bool = false;
 
     /// The oldest event. Completions that came before it have been offered by `next_wc`.
     fn next_event(&mut self) -> Option<TransportEvent>;

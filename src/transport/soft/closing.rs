@@ -16,6 +16,10 @@ use crate::{
 use std::{sync::Arc, time::Duration};
 
 const LONGEST_LINGER: Duration = Duration::from_secs(2);
+/// For an MPI library to act on a peer that is cut off.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(10);
+const SILENT_PEER: &str =
+    "the peer has stopped answering; check its host and the link, or raise DAPL_PEER_TIMEOUT_MS";
 
 impl Soft {
     pub(super) fn begin_finishing(&mut self, index: usize) {
@@ -47,7 +51,14 @@ impl Soft {
                 Ending::Broken(WORK_LOST.into())
             }
             CloseReason::Stalled | CloseReason::Closed => Ending::Closed,
-            CloseReason::Lost(cause) => Ending::Broken(cause.into()),
+            CloseReason::Lost(cause) if link.has_doorbell() => Ending::Broken(cause.into()),
+            CloseReason::Lost(cause) => Ending::Cut(cause),
+            CloseReason::Silent => {
+                if self.settings.guards_job {
+                    self.timers.set(Timer::GiveUp(index), TIME_TO_NOTICE);
+                }
+                Ending::Cut(SILENT_PEER)
+            }
             CloseReason::Found(code) => {
                 // Reads ahead of the fault are answered, so that the peer blames the right one.
                 if code != TerminateCode::LOCAL_FAULT {

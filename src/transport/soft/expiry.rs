@@ -2,11 +2,14 @@
 
 use super::{
     Soft,
+    limits::USUAL_PEER_TIMEOUT,
     link::Link,
     message::{CloseReason, NOWHERE},
-    tcp::SILENT_PEER,
 };
-use crate::transport::{Ending, Opcode};
+use crate::{
+    sys,
+    transport::{Ending, Opcode},
+};
 use std::time::Duration;
 
 /// A silent peer is found at most this fraction of the timeout late.
@@ -25,6 +28,8 @@ pub enum Timer {
     Flush(usize),
     /// The peer has not closed in its turn.
     Answer(usize),
+    /// A rank's peer is cut off, and the program still holds the endpoint.
+    GiveUp(usize),
     /// Of a lingering socket.
     Linger(usize),
     CheckPeers,
@@ -54,6 +59,13 @@ impl Soft {
                 self.close_for(index, CloseReason::Lost("the peer has not taken our last messages; see that it runs and posts receives"));
             }
             Timer::Answer(index) => self.end(index, Ending::Closed),
+            Timer::GiveUp(_) => {
+                log::error!(
+                    "connection: the program waits on for a peer that is cut off, so this rank is \
+                     ended; mend the network, and start the job again"
+                );
+                sys::end_process();
+            }
             Timer::Linger(index) => {
                 // Our close is stuck behind data that the peer does not take, so reset instead.
                 let _ = self.lingering[index]
@@ -68,7 +80,7 @@ impl Soft {
     pub(super) fn schedule_peer_check(&mut self) {
         self.timers.set(
             Timer::CheckPeers,
-            self.settings.peer_timeout / CHECKS_PER_TIMEOUT,
+            self.settings.peer_timeout.min(USUAL_PEER_TIMEOUT) / CHECKS_PER_TIMEOUT,
         );
     }
 
@@ -92,11 +104,26 @@ impl Soft {
     fn check_peers(&mut self) {
         let limit = self.settings.peer_timeout;
         let silent: Vec<_> = (self.qps.iter_mut())
-            .filter_map(|(index, qp)| qp.link.as_mut()?.is_ignored_for(limit).then_some(index))
+            .filter_map(|(index, qp)| {
+                Some((index, qp.link.as_mut()?.silence(limit > USUAL_PEER_TIMEOUT)))
+            })
+            .filter(|&(_, silence)| silence >= limit.min(USUAL_PEER_TIMEOUT))
             .collect();
-        silent
-            .into_iter()
-            .for_each(|index| self.close_for(index, CloseReason::Lost(SILENT_PEER)));
+        for (index, silence) in silent {
+            if silence >= limit {
+                self.close_for(index, CloseReason::Silent);
+            } else if let Some(link) = &self.qps[index].link
+                && let Some(peer) = link.socket().peer_addr().ok().and_then(|it| it.as_socket())
+            {
+                log::warn!(
+                    "connection, peer {}: it has not answered for {} s, and has {} s in all; \
+                     check its host and the link",
+                    peer.ip(),
+                    USUAL_PEER_TIMEOUT.as_secs(),
+                    limit.as_secs()
+                );
+            }
+        }
         self.nudge_stalled_peers();
         if self.socket_links != 0 {
             self.schedule_peer_check();

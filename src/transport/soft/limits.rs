@@ -2,25 +2,44 @@
 
 use super::engine::READ_DEPTH;
 use crate::{
-    settings,
+    rank, settings,
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
 use std::time::Duration;
 
 const ENDPOINTS: u32 = 1 << 16;
 
+/// A longer timeout has a warning after this.
+pub const USUAL_PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
 pub struct Settings {
     pub peer_timeout: Duration,
+    pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
     pub direct_copy: bool,
+    /// This is a rank of a job that rides out an outage, and must end if a peer never returns.
+    pub guards_job: bool,
 }
 
 impl Settings {
     pub fn from_environment() -> Self {
+        let given = settings::duration("DAPL_PEER_TIMEOUT_MS");
+        let outage = settings::duration("DAPL_OUTAGE_MS").filter(|_| rank::in_job().is_some());
         Self {
-            peer_timeout: settings::milliseconds("DAPL_PEER_TIMEOUT_MS", 30_000),
+            peer_timeout: given.or(outage).unwrap_or(USUAL_PEER_TIMEOUT),
+            connect_timeout: given.unwrap_or(USUAL_PEER_TIMEOUT),
             handshake_timeout: settings::milliseconds("DAPL_HANDSHAKE_TIMEOUT_MS", 10_000),
             direct_copy: settings::number("DAPL_SHM_DIRECT_COPY", 0..=1) != Some(0),
+            guards_job: outage.is_some(),
+        }
+    }
+
+    /// For how long a connect goes on trying, on a network that has worked.
+    pub fn outage(&self) -> Duration {
+        if self.guards_job {
+            self.peer_timeout
+        } else {
+            Duration::ZERO
         }
     }
 }

@@ -44,9 +44,9 @@ pub trait Link: Sized {
     fn cause_of_hang_up(&self) -> CloseReason {
         CloseReason::Closed
     }
-    /// Whether the peer has ignored our data for `limit`.
-    fn is_ignored_for(&mut self, _limit: Duration) -> bool {
-        false
+    /// For how long the peer has ignored our data, or with `even_if_idle` our keep-alives.
+    fn silence(&mut self, _even_if_idle: bool) -> Duration {
+        Duration::ZERO
     }
     /// For a link that has stalled: the latest receipt among what has come since.
     fn look_for_receipt(&mut self) -> Option<u64> {
@@ -138,7 +138,7 @@ impl Link for AnyLink {
         fn close(self: Self, code: Option<TerminateCode>) -> Option<Lingering>;
         fn interest(self: &Self) -> Readiness;
         fn cause_of_hang_up(self: &Self) -> CloseReason;
-        fn is_ignored_for(self: &mut Self, limit: Duration) -> bool;
+        fn silence(self: &mut Self, even_if_idle: bool) -> Duration;
         fn look_for_receipt(self: &mut Self) -> Option<u64>;
         fn mark(self: &Self) -> Option<u64>;
         fn has_passed(self: &mut Self, mark: u64) -> bool;

@@ -155,6 +155,8 @@ pub enum CloseReason {
     Stalled,
     Closed,
     Lost(&'static str),
+    /// The peer's host does not answer.
+    Silent,
     /// We found this, and must tell the peer.
     Found(TerminateCode),
     /// The peer told us this.

@@ -153,6 +153,7 @@ impl Drop for Soft {
 impl Transport for Soft {
     const INDEX: u32 = 1;
     const SPIN: Duration = Duration::from_micros(50);
+    const FINISHES_EARLY: bool = true;
 
     #[inline(always)]
     fn next_event(&mut self) -> Option<TransportEvent> {

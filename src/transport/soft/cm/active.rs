@@ -8,12 +8,15 @@ use super::{
     new_socket,
 };
 use crate::{
+    host::PortRange,
+    rank,
     sys::{Private, Readiness},
     transport::{
         ConnId, Ending, cma,
         soft::{
             Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
+            limits::USUAL_PEER_TIMEOUT,
             link::Link,
             message::{Frame, NOWHERE, Op},
             shm::{Channel, Process},
@@ -25,19 +28,24 @@ use std::{
     io,
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Programs such as dtest give out their address just before they listen, and on a real device
 /// finding the route takes longer than that. So a closed port is tried again after each of these.
 const RETRY_MILLISECONDS: [u64; 7] = [2, 4, 8, 16, 32, 64, 128];
+const RETRY_IN_OUTAGE: Duration = Duration::from_secs(1);
 
 /// What the consumer asked for.
+#[derive(Clone)]
 pub struct Call {
     qp: usize,
     peer: SocketAddr,
     request: Mpa,
     retries_used: usize,
+    began: Instant,
+    /// Of the latest try, or 0.
+    local_port: u16,
 }
 
 /// A connect that has had no reply.
@@ -73,58 +81,94 @@ impl Call {
             peer,
             request,
             retries_used: 0,
+            began: Instant::now(),
+            local_port: 0,
         }
     }
 }
 
-fn ending_for(error: &io::Error) -> Ending {
-    match error.raw_os_error() {
-        Some(libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => Ending::Refused,
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOSPC) => Ending::Broken(
-            format!("{error}; raise the limits on open files (ulimit -n) and memory").into(),
-        ),
-        _ => Ending::Unreachable(
-            format!("{error}; check the address, the route to it and any firewall").into(),
-        ),
-    }
-}
-
-/// The peer's accept, or how the attempt has ended.
-fn accepted(peer: SocketAddr, reply: Result<Mpa, Failure>) -> Result<Mpa, Ending> {
-    match reply {
-        Ok(reply) if reply.reject => return Err(cma::ending_of_reject(&reply.private_data)),
-        Ok(reply) if !reply.markers => return Ok(reply),
-        Ok(_) => log::error!(
-            "connect: the peer wants MPA markers, which we do not send; turn them off there"
-        ),
-        Err(Failure::Closed) => {}
-        Err(Failure::Socket(error)) => return Err(ending_for(&error)),
-        Err(Failure::Invalid(why)) => {
-            log::error!("connect to {peer}: {why}; check what listens on that port")
-        }
-        Err(Failure::OtherVersion(cause)) => log::error!("connect: {cause}"),
-    }
-    Err(Ending::Refused)
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE)
+    )
 }
 
 impl SocketCm {
+    fn report(&self, call: &Call, cause: &str) {
+        (self.addressing).report_connect((&self.interface, call.local_port), call.peer, cause);
+    }
+
+    fn report_no_way(&self, call: &Call, problem: &str) {
+        let (interface, ports) = (&self.interface_remedy, PortRange::remedy(self.port_range));
+        self.report(call, &format!("{problem}; {interface}, and {ports}"));
+    }
+
+    pub(super) fn report_unanswered(&self, Attempt { call, handshake }: &Attempt, problem: &str) {
+        match handshake.as_ref().is_some_and(|it| it.is_sent) {
+            true => self.report(call, &format!("{problem}; check that the peer accepts")),
+            false => self.report_no_way(call, problem),
+        }
+    }
+
+    fn ending_for(&self, call: &Call, error: &io::Error) -> Ending {
+        match error.raw_os_error() {
+            _ if is_refusal(error) => Ending::Refused,
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOSPC) => Ending::Broken(
+                format!("{error}; raise the limits on open files (ulimit -n) and memory").into(),
+            ),
+            Some(libc::EINVAL) if self.addressing.0.ip().is_loopback() => {
+                let remedy = &self.interface_remedy;
+                self.report(
+                    call,
+                    &format!("an adapter on loopback reaches no other host; {remedy}"),
+                );
+                Ending::Unreachable
+            }
+            _ => {
+                self.report_no_way(call, &error.to_string());
+                Ending::Unreachable
+            }
+        }
+    }
+
+    /// The peer's accept, or how the attempt has ended.
+    fn accepted(&self, call: &Call, reply: Result<Mpa, Failure>) -> Result<Mpa, Ending> {
+        let cause = match reply {
+            Ok(reply) if reply.reject => return Err(cma::ending_of_reject(&reply.private_data)),
+            Ok(reply) if !reply.markers => return Ok(reply),
+            Ok(_) => "the peer wants MPA markers, which we do not send; turn them off there".into(),
+            Err(Failure::Closed) => return Err(Ending::Refused),
+            Err(Failure::Socket(error)) => return Err(self.ending_for(call, &error)),
+            Err(Failure::Invalid(why)) => format!("{why}; check what listens on that port"),
+            Err(Failure::OtherVersion(cause)) => cause,
+        };
+        self.report(call, &cause);
+        Err(Ending::Refused)
+    }
+
     pub(super) fn place_call(
         &mut self,
         soft: &mut Soft,
         conn: ConnId,
-        call: Call,
+        mut call: Call,
     ) -> io::Result<()> {
         let (socket, channel, process) = match self.call_locally(soft, &call)? {
             Some((socket, channel, process)) => (socket, Some(channel), Some(process)),
             None => (self.bound_socket()?, None, None),
         };
+        call.local_port = 0;
         let (subject, is_sent) = (Subject::Attempt(conn), channel.is_some());
-        if !is_sent
-            && let Err(error) = socket.connect(&call.peer.into())
-            && error.raw_os_error() != Some(libc::EINPROGRESS)
-        {
-            self.fail_call(soft, conn, call, &error);
-            return Ok(());
+        if !is_sent {
+            let outcome = socket.connect(&call.peer.into());
+            let local = socket.local_addr().ok().and_then(|it| it.as_socket());
+            call.local_port = local.map_or(0, |address| address.port());
+            if let Err(error) = outcome
+                && error.raw_os_error() != Some(libc::EINPROGRESS)
+            {
+                self.fail_call(soft, conn, call, &error);
+                return Ok(());
+            }
         }
         let interest = Readiness::IN | Readiness::OUT | Readiness::ET;
         self.reactor
@@ -138,32 +182,38 @@ impl SocketCm {
         });
         self.attempts.insert(conn, Attempt { call, handshake });
         if !is_sent {
-            self.timers.set(subject, soft.settings.peer_timeout);
+            self.timers.set(subject, soft.settings.connect_timeout);
         }
         Ok(())
     }
 
     /// TCP did not connect.
     fn fail_call(&mut self, soft: &mut Soft, conn: ConnId, mut call: Call, error: &io::Error) {
-        if self.addressing.0.ip().is_loopback()
-            && !call.peer.ip().is_loopback()
-            && error.kind() == io::ErrorKind::InvalidInput
-        {
-            let cause = "an adapter on loopback reaches no other host; set DAPL_INTERFACE";
-            return soft.end(call.qp, Ending::Unreachable(cause.into()));
-        }
-        let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
-        let Some(&delay) = RETRY_MILLISECONDS
-            .get(call.retries_used)
-            .filter(|_| is_refused)
-        else {
-            return soft.end(call.qp, ending_for(error));
+        use io::ErrorKind::*;
+        let waited = call.began.elapsed();
+        let delay = match (error.kind(), RETRY_MILLISECONDS.get(call.retries_used)) {
+            (ConnectionRefused, Some(&delay)) => {
+                call.retries_used += 1;
+                Duration::from_millis(delay)
+            }
+            // Other programs may be waiting for a server to start. A rank's peers all listen.
+            (ConnectionRefused, None) if rank::in_job().is_some() => {
+                self.report_no_way(&call, "nothing listens there, or a firewall refuses it");
+                return soft.end(call.qp, Ending::Refused);
+            }
+            (HostUnreachable | NetworkUnreachable | NetworkDown | TimedOut, _)
+                if self.has_reached_a_host && waited < soft.settings.outage() =>
+            {
+                if waited >= USUAL_PEER_TIMEOUT {
+                    self.report_no_way(&call, "it has no answer yet, and goes on trying");
+                }
+                RETRY_IN_OUTAGE
+            }
+            _ => return soft.end(call.qp, self.ending_for(&call, error)),
         };
-        call.retries_used += 1;
         let handshake = None;
         self.attempts.insert(conn, Attempt { call, handshake });
-        self.timers
-            .set(Subject::Attempt(conn), Duration::from_millis(delay));
+        self.timers.set(Subject::Attempt(conn), delay);
     }
 
     /// `None` unless an adapter of this user's, on this host, listens there for shared memory.
@@ -195,7 +245,7 @@ impl SocketCm {
             Some((self.addressing.0.ip(), &files)),
         ) {
             // The listener has just gone, as reading will find.
-            Err(error) if ending_for(&error) == Ending::Refused => {}
+            Err(error) if is_refusal(&error) => {}
             outcome => outcome?,
         }
         Ok(Some((socket, channel, process)))
@@ -235,12 +285,11 @@ impl SocketCm {
         let Some(Attempt { call, handshake }) = self.take_attempt(conn) else {
             return;
         };
-        let qp = call.qp;
         if handshake.is_some() {
-            let cause = "the host does not answer; check it, the link and any firewall";
-            soft.end(qp, Ending::Unreachable(cause.into()));
-        } else if let Err(error) = self.place_call(soft, conn, call) {
-            soft.end(qp, ending_for(&error));
+            let silence = io::Error::new(io::ErrorKind::TimedOut, "the host does not answer");
+            self.fail_call(soft, conn, call, &silence);
+        } else if let Err(error) = self.place_call(soft, conn, call.clone()) {
+            soft.end(call.qp, self.ending_for(&call, &error));
         }
     }
 
@@ -272,9 +321,9 @@ impl SocketCm {
                 handshake: Some(handshake),
             }) = self.take_attempt(conn)
         {
-            let established = accepted(call.peer, reply).and_then(|reply| {
+            let established = self.accepted(&call, reply).and_then(|reply| {
                 let outcome = self.establish(soft, &call, handshake, reply);
-                outcome.map_err(|error| ending_for(&error))
+                outcome.map_err(|error| self.ending_for(&call, &error))
             });
             established.unwrap_or_else(|ending| soft.end(call.qp, ending));
         }
@@ -287,7 +336,6 @@ impl SocketCm {
         handshake: Handshake,
         reply: Mpa,
     ) -> io::Result<()> {
-        let local = handshake.socket.local_addr()?.as_socket();
         self.make_link(
             (soft, call.qp),
             (handshake.socket, call.peer),
@@ -300,8 +348,7 @@ impl SocketCm {
         if let Some(link) = qp.link.as_mut().filter(|_| must_say_ready) {
             link.send(&Frame::message(Op::Write, NOWHERE, 0), &[]);
         }
-        let qualifier = local.map_or(0, |address| address.port().into());
-        soft.establish(call.qp, qualifier, reply.private_data);
+        soft.establish(call.qp, call.local_port.into(), reply.private_data);
         soft.serve(call.qp);
         Ok(())
     }

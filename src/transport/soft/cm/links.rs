@@ -67,6 +67,7 @@ impl SocketCm {
             }
             None => {
                 tcp::tune(&socket, soft.settings.peer_timeout)?;
+                self.has_reached_a_host |= peer.ip() != self.addressing.0.ip();
                 let link = AnyLink::Tcp(TcpLink::new(socket, frame.crc));
                 (link, answers_empty_reads(frame), "tcp")
             }

@@ -5,12 +5,13 @@ mod greeting;
 mod links;
 mod mpa;
 mod passive;
+mod ports;
 
 use super::{Soft, limits, shared_segment::SharedSegment, shm::Channel, timers::Timers};
 use crate::{
     adapter::{Adapter, TransportKind},
     error::{Error, Result},
-    host,
+    host::{self, PortRange},
     sys::{self, Private, Reactor},
     transport::{
         Addressing, CM_TOKEN, Cm, CmDescription, ConnId, ConnectParam, Ending, LastWr, ListenerId,
@@ -34,6 +35,14 @@ const PRIVATE_DATA: usize = 256;
 
 struct SocketCm {
     addressing: IpAddressing,
+    interface: String,
+    /// What to do if that is the wrong one.
+    interface_remedy: String,
+    port_range: Option<PortRange>,
+    /// In a row.
+    tries_of_full_range: u32,
+    /// Once another host has been reached, one that cannot be is taken for an outage.
+    has_reached_a_host: bool,
     reactor: Arc<Reactor>,
     /// For peers to map. `None` on a `tcp` adapter.
     segment_file: Option<Private<OwnedFd>>,
@@ -101,9 +110,10 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
         false => ("tcp", (SharedSegment::private().map_err(failed)?, None)),
     };
     let soft = Soft::new(segment, reactor.clone()).map_err(failed)?;
+    let interface = host::interface_of(address.ip()).unwrap_or_else(|| address.ip().to_string());
     let description = CmDescription {
         provider_name: cma::PROVIDER_NAME,
-        interface: host::interface_of(address.ip()).unwrap_or_else(|| address.ip().to_string()),
+        interface: interface.clone(),
         connect_data: PRIVATE_DATA,
         accept_data: PRIVATE_DATA,
         reject_data: PRIVATE_DATA,
@@ -113,6 +123,11 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
         transport: soft,
         cm: Box::new(SocketCm {
             addressing: IpAddressing(address),
+            interface,
+            interface_remedy: host::interface_remedy(adapter.device.as_deref()),
+            port_range: PortRange::from_environment(),
+            tries_of_full_range: 0,
+            has_reached_a_host: false,
             timers: Timers::new(reactor.clone()),
             reactor,
             segment_file,
@@ -139,7 +154,7 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn listen(&mut self, context: usize, qualifier: Option<u64>) -> Result<(ListenerId, u64)> {
-        let (index, port) = self.open_listener(context, self.addressing.listening(qualifier))?;
+        let (index, port) = self.listen_in_range(context, self.addressing.listening(qualifier))?;
         Ok((ListenerId(index), cma::qualifier_of(qualifier, port)))
     }
 
@@ -148,12 +163,18 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn connect(&mut self, soft: &mut Soft, &qp: &usize, param: ConnectParam<'_>) -> Result<ConnId> {
-        let peer = self.addressing.destination(param.address, param.qualifier);
+        let peer = self.folded(self.addressing.destination(param.address, param.qualifier));
         let conn = self.new_conn();
         soft.qps[qp].conn = conn;
         let placed = self.place_call(soft, conn, Call::new(qp, peer, param.private_data));
         placed.map_err(|error| Error::system("set up a connection", error))?;
         Ok(conn)
+    }
+
+    fn report_attempt(&self, conn: ConnId, problem: &str) {
+        if let Some(attempt) = self.attempts.get(&conn) {
+            self.report_unanswered(attempt, problem);
+        }
     }
 
     fn accept(&mut self, soft: &mut Soft, conn: ConnId, &qp: &usize, private_data: &[u8]) {

@@ -32,9 +32,6 @@ const INBOX: usize = (16 << 10) + 256;
 const IN_PLACE_FROM: usize = 4096;
 const READS_PER_TURN: usize = 64;
 
-pub const SILENT_PEER: &str =
-    "the peer has stopped answering; check its host and the link, or raise DAPL_PEER_TIMEOUT_MS";
-
 pub struct TcpLink {
     output: SocketWriter,
     framer: Framer,
@@ -89,7 +86,7 @@ fn close_reason_of(error: Option<Errno>) -> CloseReason {
         Some(Errno::NOMEM | Errno::NOBUFS) => {
             CloseReason::Lost("the kernel has no memory for the socket; free some")
         }
-        Some(_) => CloseReason::Lost(SILENT_PEER),
+        Some(_) => CloseReason::Silent,
     }
 }
 
@@ -277,10 +274,13 @@ impl Link for TcpLink {
         )
     }
 
-    fn is_ignored_for(&mut self, limit: Duration) -> bool {
+    fn silence(&mut self, even_if_idle: bool) -> Duration {
         let output = &mut self.output;
         output.unconfirmed = output.unconfirmed && socket::unacknowledged(&output.socket) != 0;
-        output.unconfirmed && socket::silence(&output.socket) >= limit
+        match output.unconfirmed || even_if_idle {
+            true => socket::silence(&output.socket),
+            false => Duration::ZERO,
+        }
     }
 
     #[cold]

@@ -1,6 +1,9 @@
 //! The system calls of a TCP link. None is a cancellation point, for they run under the lock.
 
-use crate::{sys::Private, transport::soft::span::Span};
+use crate::{
+    sys::Private,
+    transport::soft::{limits::USUAL_PEER_TIMEOUT, span::Span},
+};
 use rustix::{
     io::Errno,
     net::{RecvFlags, SendFlags},
@@ -10,14 +13,18 @@ use std::{io, os::fd::AsRawFd, time::Duration};
 
 /// An idle peer that has gone silent is found by the kernel, after about `peer_timeout`.
 pub fn tune(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
-    let seconds =
-        |share: u64| Duration::from_secs((peer_timeout.as_secs() / share).clamp(1, 32_767));
-    let retries =
-        peer_timeout.as_secs().saturating_sub(seconds(2).as_secs()) / seconds(6).as_secs();
+    /// The kernel's limit.
+    const MOST_PROBES: u64 = 127;
+    let (limit, usual) = (peer_timeout.as_secs(), USUAL_PEER_TIMEOUT.as_secs());
+    let idle = (limit.min(usual) / 2).max(1);
+    let probing = limit.saturating_sub(idle);
+    let interval = (limit.min(usual) / 6)
+        .max(probing.div_ceil(MOST_PROBES))
+        .max(1);
     let probes = TcpKeepalive::new()
-        .with_time(seconds(2))
-        .with_interval(seconds(6))
-        .with_retries(retries.max(1) as u32);
+        .with_time(Duration::from_secs(idle))
+        .with_interval(Duration::from_secs(interval))
+        .with_retries((probing / interval).max(1) as u32);
     socket.set_tcp_keepalive(&probes)?;
     socket.set_tcp_nodelay(true)
 }
@@ -113,7 +120,8 @@ pub fn silence(socket: &Socket) -> Duration {
     };
     let is_repeating = info.tcpi_retransmits != 0 || info.tcpi_probes > 1;
     Duration::from_millis(if is_repeating {
-        info.tcpi_last_ack_recv.into()
+        // Data that acknowledges nothing new leaves the first time as it was.
+        info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()
     } else {
         0
     })

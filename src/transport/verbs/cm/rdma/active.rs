@@ -1,7 +1,7 @@
 //! Connecting: finding the peer's address, then the route, then making the request.
 
 use super::{
-    CONNECT_THREADS, PORT_RETRIES, RdmaCm, Role,
+    CONNECT_THREADS, Connection, PORT_RETRIES, RdmaCm, Role,
     id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent},
 };
 use crate::{
@@ -94,7 +94,7 @@ impl RdmaCm {
         let outcome = id.resolve_address(self.addressing.0, attempt.peer, timeout);
         self.add_connection(conn, qp_num, (token, id), Some(attempt));
         if let Err(error) = outcome {
-            verbs.end(qp_num, self.unreachable(verbs, &error));
+            verbs.end(qp_num, self.unreachable(verbs, conn, &error));
         }
     }
 
@@ -180,22 +180,30 @@ impl RdmaCm {
                 self.roles.remove(&token);
                 self.resolve(verbs, conn, on_another_port, attempt);
             } else {
-                verbs.end(qp_num, self.unreachable(verbs, &error));
+                verbs.end(qp_num, self.unreachable(verbs, conn, &error));
             }
         }
     }
 
-    pub(super) fn unreachable(&self, verbs: &Verbs, error: &io::Error) -> Ending {
-        let (address, interface, device) = (self.addressing.0.ip(), &self.interface, &verbs.device);
-        match error.raw_os_error() {
-            Some(libc::ECONNREFUSED | libc::ECONNRESET) => Ending::Refused,
-            _ => Ending::Unreachable(
-                format!(
-                    "no way to it from {address} on {interface} ({device}): {error}; check its \
-                     address, and that `ping -I {interface}` reaches it"
-                )
-                .into(),
-            ),
+    pub(super) fn unreachable(&self, verbs: &Verbs, conn: ConnId, error: &io::Error) -> Ending {
+        if let Some(libc::ECONNREFUSED | libc::ECONNRESET) = error.raw_os_error() {
+            return Ending::Refused;
+        }
+        let (interface, device) = (&self.interface, &verbs.device);
+        let problem = format!("no way to it through {device}: {error}");
+        self.report(
+            conn,
+            &format!("{problem}; try it with `ping -I {interface}`"),
+        );
+        Ending::Unreachable
+    }
+
+    /// `cause` is "problem; first remedy".
+    pub(super) fn report(&self, conn: ConnId, cause: &str) {
+        if let Some(Connection { id, resolving, .. }) = self.connections.get(&conn) {
+            let peer = resolving.as_ref().map_or_else(|| id.peer(), |it| it.peer);
+            let cause = format!("{cause}, and {}", self.interface_remedy);
+            (self.addressing).report_connect((&self.interface, id.local_port()), peer, &cause);
         }
     }
 }

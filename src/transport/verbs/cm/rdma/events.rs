@@ -70,7 +70,7 @@ impl RdmaCm {
         let ending = match (stage, event.kind) {
             (Stage::Connecting, _) if connection.resolving.is_some() => {
                 if let Err(error) = self.resolve_further(verbs, conn, &event) {
-                    verbs.end(qp_num, self.unreachable(verbs, &error));
+                    verbs.end(qp_num, self.unreachable(verbs, conn, &error));
                 }
                 return;
             }
@@ -90,7 +90,7 @@ impl RdmaCm {
             (Stage::Connecting, RDMA_CM_EVENT_REJECTED) => {
                 cma::ending_of_reject(&event.private_data)
             }
-            (Stage::Connecting, _) => self.unreachable(verbs, &event.error()),
+            (Stage::Connecting, _) => self.unreachable(verbs, conn, &event.error()),
             (_, RDMA_CM_EVENT_ESTABLISHED) => return,
             (_, RDMA_CM_EVENT_DISCONNECTED | RDMA_CM_EVENT_REJECTED) => Ending::Closed,
             _ => {

@@ -60,6 +60,8 @@ struct RdmaCm {
     channel: EventChannel,
     addressing: IpAddressing,
     interface: String,
+    /// What to do if that is the wrong one.
+    interface_remedy: String,
     tuning: CmTuning,
 }
 
@@ -136,6 +138,7 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Verbs>> {
             channel,
             addressing: IpAddressing(place.address),
             interface: place.interface,
+            interface_remedy: host::interface_remedy(adapter.device.as_deref()),
             tuning: CmTuning::from_environment(),
         }),
     })
@@ -227,6 +230,13 @@ impl Cm<Verbs> for RdmaCm {
         verbs.attach(qp.qp_num, conn, Stage::Connecting);
         self.resolve(verbs, conn, (token, id), attempt);
         Ok(conn)
+    }
+
+    fn report_attempt(&self, conn: ConnId, problem: &str) {
+        self.report(
+            conn,
+            &format!("{problem}; check that the peer is up and accepts"),
+        );
     }
 
     fn accept(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, private_data: &[u8]) {
