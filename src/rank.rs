@@ -1,5 +1,7 @@
 //! This process's place in an MPI job, as its launcher has told it.
 
+use crate::{settings, sys::NoCancel};
+
 fn first_of(variables: &[&str]) -> Option<u32> {
     (variables.iter()).find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
@@ -40,4 +42,47 @@ pub fn speaks_for_host() -> bool {
         "SLURM_LOCALID",
     ];
     first_of(&variables).is_none_or(|rank| rank == 0)
+}
+
+/// Which lost connections leave a program nothing to do but wait for ever.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Doom {
+    None,
+    /// Those whose peer is cut off. Open MPI resets some as it ends, and the program goes on.
+    Silence,
+    AnyLoss,
+}
+
+/// `is_mpi_job` covers a library that is linked in statically, and so cannot be seen.
+pub fn doom(is_mpi_job: bool) -> Doom {
+    if in_job().is_none() || settings::is_enabled("I_MPI_FAULT_CONTINUE") {
+        return Doom::None;
+    }
+    // SAFETY: the name is terminated, and the symbol is not used.
+    let has_mpi = unsafe { !libc::dlsym(libc::RTLD_DEFAULT, c"MPI_Init".as_ptr()).is_null() };
+    match (has_mpi, in_open_mpi_job()) {
+        (true, None) => Doom::AnyLoss,
+        _ if has_mpi || is_mpi_job => Doom::Silence,
+        _ => Doom::None,
+    }
+}
+
+/// Ends a process that would spin for ever, and its job. Exit handlers could call us, so none runs.
+pub fn abort() -> ! {
+    // After a mere exit, Hydra would wait for a host that is cut off. This is PMI's `MPI_Abort`.
+    const REQUEST: &[u8] = b"cmd=abort exitcode=1\n";
+    let _no_cancel = NoCancel::begin();
+    // SAFETY: the request is readable, and a descriptor that is no socket is only an error.
+    unsafe {
+        if let Some(launcher) = first_of(&["PMI_FD"]) {
+            let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+            libc::send(
+                launcher as i32,
+                REQUEST.as_ptr().cast(),
+                REQUEST.len(),
+                flags,
+            );
+        }
+        libc::_exit(1)
+    }
 }

@@ -23,6 +23,12 @@ pub fn text(name: &str) -> Option<String> {
     Some(value.to_string_lossy().into_owned())
 }
 
+/// Whether one of Intel MPI's switches is on.
+pub fn is_enabled(variable: &str) -> bool {
+    let value = text(variable).unwrap_or_default();
+    ["enable", "yes", "on", "1"].contains(&&*value.to_ascii_lowercase())
+}
+
 /// The variable `name`, which counts milliseconds.
 pub fn duration(name: &str) -> Option<Duration> {
     number(name, 1..=86_400_000).map(|count| Duration::from_millis(count.into()))

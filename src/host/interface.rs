@@ -106,7 +106,9 @@ pub(super) fn list() -> Result<Vec<Interface>, Fault> {
             None => interfaces.push(Interface {
                 name: entry.interface_name,
                 up: entry.flags.contains(InterfaceFlags::IFF_UP),
-                carrier: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+                // The first follows the second by up to a second.
+                carrier: (entry.flags)
+                    .intersects(InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_LOWER_UP),
                 loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                 addresses: Vec::from_iter(address),
             }),

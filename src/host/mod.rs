@@ -22,8 +22,9 @@ pub use fault::{Cause, Fault};
 pub use fitness::{Automatic, Flaw, Unfit, automatic, caution, transport_of};
 pub use port::{VerbsPort, verbs_port};
 pub use port_range::PortRange;
-pub use preference::{LAUNCHER_VARIABLES, Reason};
+pub use preference::Reason;
 
+use crate::adapter::{Adapter, TransportKind};
 use interface::Interface;
 use name::Named;
 
@@ -81,6 +82,41 @@ pub fn software_address(device: Option<&str>) -> Result<(SocketAddr, Reason), Fa
         }
         let routes = preference::default_routes();
         preference::best_address(&interfaces, &routes, name::own_addresses)
+    })
+}
+
+/// Where an open of an adapter would put it.
+pub struct Placement {
+    pub transport: TransportKind,
+    /// The interface, with the port of a verbs device.
+    pub place: String,
+    pub address: SocketAddr,
+    /// Why a software transport takes that interface.
+    pub reason: Option<Reason>,
+}
+
+pub fn placement(adapter: &Adapter) -> Result<Placement, Fault> {
+    let (device, transport) = (adapter.device.as_deref(), transport_of(adapter));
+    let (place, address, reason) = if transport == TransportKind::Verbs {
+        let found = verbs_port(device, adapter.port)?;
+        let place = format!(
+            "{} port {} on {}",
+            found.device, found.port, found.interface
+        );
+        (place, found.address, None)
+    } else {
+        let (address, reason) = software_address(device)?;
+        (
+            interface_of(address.ip()).unwrap_or_default(),
+            address,
+            Some(reason),
+        )
+    };
+    Ok(Placement {
+        transport,
+        place,
+        address,
+        reason,
     })
 }
 

@@ -61,23 +61,29 @@ impl PortRange {
         }
     }
 
-    /// It only binds, which hinders no other listener.
-    pub fn require_room(self, mut address: SocketAddr) -> Result<(), Fault> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)
-            .and_then(|socket| socket.set_reuse_address(true).map(|()| socket))
-            .map_err(|error| Fault::system("make a socket", &error))?;
-        let is_free = |port| {
+    /// Hydra listens on one port of its own range.
+    pub fn taken_by_launcher(self) -> usize {
+        usize::from(self.variable != OWN_VARIABLE)
+    }
+
+    /// It only binds, which hinders no listener.
+    pub fn require_room(self, mut address: SocketAddr, needed: usize) -> Result<(), Fault> {
+        let mut free = 0;
+        for port in self.ports() {
+            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)
+                .and_then(|socket| socket.set_reuse_address(true).map(|()| socket))
+                .map_err(|error| Fault::system("make a socket", &error))?;
             address.set_port(port);
-            socket.bind(&address.into()).is_ok()
-        };
-        if self.ports().any(is_free) {
-            return Ok(());
+            free += usize::from(socket.bind(&address.into()).is_ok());
+            if free >= needed {
+                return Ok(());
+            }
         }
         Err(Fault::new(
             Cause::NoPort,
-            format!("no port of {self} is free on {}", address.ip()),
+            format!("{self} has too few free ports on {}", address.ip()),
             format!(
-                "widen it to a port for each rank on a host and some for the launcher, or with no \
+                "give it one for each rank on a host and one for the launcher, or with no \
                  firewall set {OWN_VARIABLE}=0:0"
             ),
         ))

@@ -9,7 +9,7 @@ use super::name::{self, Named};
 use crate::settings;
 
 /// The launchers' own choices, strongest first. Hydra passes its `-iface` on as one of the first two.
-pub const LAUNCHER_VARIABLES: [&str; 5] = [
+const LAUNCHER_VARIABLES: [&str; 5] = [
     "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE",
     "MPICH_NETWORK_IFACE",
     "I_MPI_HYDRA_IFACE",

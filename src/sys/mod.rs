@@ -22,9 +22,3 @@ pub use prefetch::prefetch_for_writing;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};
 pub use signals::without_signal;
 pub use thread::{is_current_thread, spawn_without_signals, this_thread};
-
-/// For a program that would otherwise spin for ever. Its exit handlers could call us, so none runs.
-pub fn end_process() -> ! {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::_exit(1) }
-}

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     abi::*,
+    rank::Doom,
     sys::Readiness,
     transport::{CmEvent, Ending, Opcode, Wc},
 };
@@ -53,12 +54,7 @@ impl Soft {
             CloseReason::Stalled | CloseReason::Closed => Ending::Closed,
             CloseReason::Lost(cause) if link.has_doorbell() => Ending::Broken(cause.into()),
             CloseReason::Lost(cause) => Ending::Cut(cause),
-            CloseReason::Silent => {
-                if self.settings.guards_job {
-                    self.timers.set(Timer::GiveUp(index), TIME_TO_NOTICE);
-                }
-                Ending::Cut(SILENT_PEER)
-            }
+            CloseReason::Silent => Ending::Cut(SILENT_PEER),
             CloseReason::Found(code) => {
                 // Reads ahead of the fault are answered, so that the peer blames the right one.
                 if code != TerminateCode::LOCAL_FAULT {
@@ -77,6 +73,14 @@ impl Soft {
                 Ending::Broken(format!("the peer ended it, as {}", code.explanation()).into())
             }
         };
+        let is_doomed = match self.settings.doom {
+            Doom::None => false,
+            Doom::Silence => reason == CloseReason::Silent,
+            Doom::AnyLoss => matches!(ending, Ending::Cut(_)),
+        };
+        if is_doomed {
+            self.timers.set(Timer::GiveUp(index), TIME_TO_NOTICE);
+        }
         self.end(index, ending);
     }
 

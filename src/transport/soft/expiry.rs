@@ -7,7 +7,7 @@ use super::{
     message::{CloseReason, NOWHERE},
 };
 use crate::{
-    sys,
+    rank,
     transport::{Ending, Opcode},
 };
 use std::time::Duration;
@@ -61,10 +61,10 @@ impl Soft {
             Timer::Answer(index) => self.end(index, Ending::Closed),
             Timer::GiveUp(_) => {
                 log::error!(
-                    "connection: the program waits on for a peer that is cut off, so this rank is \
+                    "connection: the program waits on for a peer that is cut off, so the job is \
                      ended; mend the network, and start the job again"
                 );
-                sys::end_process();
+                rank::abort();
             }
             Timer::Linger(index) => {
                 // Our close is stuck behind data that the peer does not take, so reset instead.

@@ -2,7 +2,8 @@
 
 use super::engine::READ_DEPTH;
 use crate::{
-    rank, settings,
+    rank::{self, Doom},
+    settings,
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
 use std::time::Duration;
@@ -17,8 +18,9 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
     pub direct_copy: bool,
-    /// This is a rank of a job that rides out an outage, and must end if a peer never returns.
-    pub guards_job: bool,
+    /// For how long a connect goes on trying, on a network that has worked.
+    pub outage: Duration,
+    pub doom: Doom,
 }
 
 impl Settings {
@@ -30,16 +32,8 @@ impl Settings {
             connect_timeout: given.unwrap_or(USUAL_PEER_TIMEOUT),
             handshake_timeout: settings::milliseconds("DAPL_HANDSHAKE_TIMEOUT_MS", 10_000),
             direct_copy: settings::number("DAPL_SHM_DIRECT_COPY", 0..=1) != Some(0),
-            guards_job: outage.is_some(),
-        }
-    }
-
-    /// For how long a connect goes on trying, on a network that has worked.
-    pub fn outage(&self) -> Duration {
-        if self.guards_job {
-            self.peer_timeout
-        } else {
-            Duration::ZERO
+            outage: outage.map_or(Duration::ZERO, |outage| given.unwrap_or(outage)),
+            doom: rank::doom(outage.is_some()),
         }
     }
 }

@@ -202,7 +202,7 @@ impl SocketCm {
                 return soft.end(call.qp, Ending::Refused);
             }
             (HostUnreachable | NetworkUnreachable | NetworkDown | TimedOut, _)
-                if self.has_reached_a_host && waited < soft.settings.outage() =>
+                if self.has_reached_a_host && waited < soft.settings.outage =>
             {
                 if waited >= USUAL_PEER_TIMEOUT {
                     self.report_no_way(&call, "it has no answer yet, and goes on trying");

@@ -4,7 +4,7 @@ use super::SocketCm;
 use crate::{
     abi::*,
     error::{Error, Result},
-    sys,
+    rank,
 };
 use std::net::SocketAddr;
 
@@ -40,13 +40,13 @@ impl SocketCm {
         });
         let outcome = match tries.find(|outcome| !outcome.as_ref().is_err_and(is_taken)) {
             Some(outcome) => outcome,
-            None if let Err(full) = range.require_room(address) => {
+            None if let Err(full) = range.require_room(address, 1) => {
                 self.tries_of_full_range += 1;
                 if self.tries_of_full_range == MOST_TRIES_OF_A_FULL_RANGE {
                     log::error!(
                         "listen: the program would retry for ever, so it is ended; widen {range}"
                     );
-                    sys::end_process();
+                    rank::abort();
                 }
                 return Err(Error::exhausted(DAT_RESOURCE_DEVICE).because(full));
             }
