@@ -1,10 +1,13 @@
 /* libdaplrs-mpi.so: `dapl run` preloads it to get Intel MPI through MPI_Init, which fails before it loads libdat2. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 static bool variable_is(const char *name, const char *value) {
     const char *found = getenv(name);
@@ -16,6 +19,24 @@ __attribute__((constructor)) static void begin_strtok(void) {
     static char empty[1];
     char *volatile token = strtok(empty, " ");
     (void)token;
+}
+
+/* A job script may name another DAT library after `dapl run` has named ours, which is beside this file. */
+__attribute__((constructor)) static void name_our_library(void) {
+    static const char prefix[] = "I_MPI_DAT_LIBRARY=";
+    static char ours[sizeof prefix + PATH_MAX];
+    Dl_info self;
+    if (variable_is("DAPL_MPI_PRELOAD", "0") || !dladdr(ours, &self) || !self.dli_fname) return;
+    int folder_length = basename(self.dli_fname) - self.dli_fname;
+    /* Not by setenv: a shell has its own, which is not ready yet. */
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (strncmp(*entry, prefix, strlen(prefix))) continue;
+        const char *file = basename(*entry + strlen(prefix));
+        bool is_dat_1 = !strcmp(file, "libdat.so") || !strncmp(file, "libdat.so.1", 11);
+        snprintf(ours, sizeof ours, "%s%.*s%s", prefix, folder_length, self.dli_fname,
+                 is_dat_1 ? "libdat.so.1" : "libdat2.so.2");
+        *entry = ours;
+    }
 }
 
 /* Its library is libmpi, with or without a suffix such as _mt, or libmpich for a program built on MPICH. */

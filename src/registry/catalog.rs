@@ -2,7 +2,7 @@
 
 use super::conf::{self, BadLine, Version};
 use super::entry::{Entry, Origin};
-use super::{intel_mpi, legacy, library};
+use super::{legacy, library, naming, substitute};
 use crate::adapter::{Adapter, Api, TransportKind};
 use crate::host::{self, Automatic};
 use crate::messages::REGISTRY;
@@ -76,6 +76,7 @@ pub(super) fn announced_catalog() -> &'static Catalog {
         log::info!(target: REGISTRY, "{} adapters, built in and from {file}", catalog.entries.len());
         // So that a bad value is reported though no line has needed it yet.
         legacy::always_stand_in();
+        substitute::serves_absent();
         for problem in catalog.problems.iter().take(MAX_PRINTED_PROBLEMS) {
             log::warn!(target: REGISTRY, "dat.conf: {problem}");
         }
@@ -117,8 +118,8 @@ impl Catalog {
             }
         }
         catalog.add_built_in();
-        for name in intel_mpi::named_adapters() {
-            catalog.add_unless_defined(stock_entry(&name));
+        for naming in naming::all() {
+            catalog.add_unless_defined(stock_entry(&naming.name));
         }
         catalog
     }
@@ -162,12 +163,12 @@ impl Catalog {
         self.entries.extend(entry.filter(is_new));
     }
 
-    /// What `dat_registry_list_providers` tells a program of `api`, with the version it tells.
+    /// The entries that a program of `api` may be told of, with the version that it is told.
     pub fn listed(&self, api: Api) -> Vec<(&Entry, Version)> {
         // Programs choose from the list unaided, and Intel MPI takes verbs wherever it stands.
         let leads_to_unfit_device = |entry: &Entry| {
             entry.is_built_in_verbs()
-                && !intel_mpi::named_adapters().contains(&entry.name)
+                && naming::variable_with(&entry.name).is_none()
                 && matches!(host::automatic(), Automatic::Shm(Some(_)))
         };
         let mut seen = HashSet::new();

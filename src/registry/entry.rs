@@ -3,7 +3,7 @@
 use super::conf::{self, BadLine, Line, Version};
 use super::legacy;
 use super::library::Library;
-use crate::adapter::{Adapter, Api};
+use crate::adapter::{Adapter, Api, TransportKind};
 use crate::host::{self, Flaw};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -130,6 +130,29 @@ impl Entry {
     pub fn absent_device(&self) -> Option<&str> {
         let device = self.parameters.split_whitespace().next()?;
         legacy::is_dead_line(library_stem(&self.library), device).then_some(device)
+    }
+
+    /// Whether this is that, or any other line for verbs on a device that is not here.
+    pub fn lacks_device(&self) -> bool {
+        let verbs = self
+            .adapter()
+            .filter(|it| it.transport == TransportKind::Verbs);
+        self.absent_device().is_some()
+            || verbs
+                .and_then(|it| it.device.as_deref())
+                .is_some_and(host::lacks_device)
+    }
+
+    /// The transport that an open would take, unless it would plainly fail.
+    pub fn usable_transport(&self) -> Option<TransportKind> {
+        if self.absent_device().is_some() {
+            return None;
+        }
+        match self.server() {
+            Server::Ours(adapter) => host::placement(&adapter).ok().map(|it| it.transport),
+            Server::Foreign => host::has_rdma_device().then_some(TransportKind::Verbs),
+            Server::Missing(_) => None,
+        }
     }
 
     /// Whether the entry is there on every host, and this one just lacks its hardware.

@@ -55,7 +55,8 @@ pub fn stock_adapter(name: &str) -> Option<Adapter> {
     })
 }
 
-fn stock_device(name: &str) -> Option<(String, u8)> {
+/// The device and port in a stock name.
+pub fn stock_device(name: &str) -> Option<(String, u8)> {
     let rest = ["ofa-v2-cma-roe-", "ofa-v2-scm-roe-", "ofa-v2-", "OpenIB-"]
         .iter()
         .find_map(|prefix| name.strip_prefix(prefix))?;

@@ -6,16 +6,19 @@ mod entry;
 pub mod exports;
 mod foreign;
 mod handles;
-mod intel_mpi;
 mod legacy;
 mod library;
+mod listing;
+pub mod naming;
 mod open;
+pub mod substitute;
 
 pub use catalog::{Catalog, Problem, catalog, find};
 pub use conf::Version;
 pub use entry::{Entry, Origin, Server};
 pub use exports::v2::*;
-pub use intel_mpi::{ADAPTER_VARIABLES, intel_mpi_candidates};
+pub use listing::{intel_mpi_adapter, open_mpi_adapter};
+pub use open::no_datagrams;
 
 use crate::abi::{DAT_CLASS_ERROR, DAT_RETURN, DAT_RETURN_SUBTYPE, DAT_RETURN_TYPE};
 

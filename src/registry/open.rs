@@ -4,7 +4,9 @@ use super::catalog::{Catalog, announced_catalog, stock_entry};
 use super::conf::Version;
 use super::entry::{Entry, Provider};
 use super::foreign::{Key, Lease, LoadError};
-use super::{failure, intel_mpi, legacy};
+use super::naming::Naming;
+use super::substitute::{self, SERVE_ABSENT};
+use super::{failure, legacy, naming};
 use crate::abi::*;
 use crate::adapter::{Adapter, Api};
 use crate::messages::REGISTRY;
@@ -51,6 +53,10 @@ impl Refusal {
 pub fn resolve(api: Api, wanted: &Key) -> Result<Served, Refusal> {
     let catalog = announced_catalog();
     check_major_version(api, wanted.version)?;
+    let wanted = &Key {
+        name: substitute::announced(&wanted.name),
+        ..wanted.clone()
+    };
     let mut entries: Vec<_> = catalog
         .entries
         .iter()
@@ -101,7 +107,7 @@ fn check_major_version(api: Api, wanted: Version) -> Result<(), Refusal> {
 
 fn serve(entry: &Entry, api: Api, wanted: &Key) -> Result<Served, Refusal> {
     if let Some(device) = entry.absent_device() {
-        return Err(absent_device(device));
+        return Err(absent_device(&entry.name, device));
     }
     let library_suits = suits(&Key::of(entry, entry.version), wanted);
     let try_library = match entry.provider {
@@ -132,15 +138,25 @@ fn serve(entry: &Entry, api: Api, wanted: &Key) -> Result<Served, Refusal> {
     }
 }
 
-fn absent_device(device: &str) -> Refusal {
+fn absent_device(name: &str, device: &str) -> Refusal {
     let present = match crate::host::device_names().unwrap_or_default().join(", ") {
         none if none.is_empty() => NO_DEVICE.to_owned(),
         some => format!("no such device is here, where the RDMA devices are {some}"),
     };
-    let cause = format!("{present}; {USE_BUILT_IN}");
+    let cause = format!("{present}; {}", remedy_for_absent(name));
     Refusal {
         absent_device: Some(device.to_owned()),
         ..Refusal::not_found(DAT_NO_SUBTYPE, cause)
+    }
+}
+
+fn remedy_for_absent(name: &str) -> String {
+    match naming::variable_with(name) {
+        Some(variable) => format!(
+            "{variable} names it, so change that, or have dapl-auto serve it with \
+             {SERVE_ABSENT}=1, which `dapl run` sets"
+        ),
+        None => USE_BUILT_IN.to_owned(),
     }
 }
 
@@ -182,16 +198,31 @@ fn mismatch(entry: &Entry, wanted: &Key) -> Refusal {
 pub fn explain_unlisted_adapter(api: Api) {
     let catalog = announced_catalog();
     let is_defined = |name: &String| catalog.entries.iter().any(|entry| entry.name == *name);
-    if let Some(name) = intel_mpi::required_adapter().filter(|name| !is_defined(name)) {
-        unknown_name(catalog, api, &name).report("Intel MPI's adapter ", &name, false);
+    if let Some(Naming { variable, name }) = naming::obeyed_by_intel_mpi()
+        && !is_defined(&name)
+        && substitute::serving(&name) == name
+    {
+        unknown_name(catalog, api, &name).report(&format!("Intel MPI's {variable} "), &name, false);
     }
+}
+
+/// Intel MPI closes an adapter that has none, and does not say why.
+pub fn explain_missing_datagrams() {
+    if let Some(variable) = naming::asking_for_datagrams() {
+        log::error!(target: REGISTRY, "dat_ia_open: {}", no_datagrams(variable));
+    }
+}
+
+/// "cause; remedy".
+pub fn no_datagrams(variable: &str) -> String {
+    format!("{variable} asks for datagram endpoints, which this library lacks; unset it")
 }
 
 /// OFA's providers return a bare status on a host with no device.
 pub fn explain_foreign_failure(name: &str) {
     let is_ofas = super::find(name).is_some_and(|entry| entry.adapter().is_some());
     if is_ofas && !crate::host::has_rdma_device() {
-        log::error!(target: REGISTRY, "dat_ia_open({name}): {NO_DEVICE}; {USE_BUILT_IN}");
+        log::error!(target: REGISTRY, "dat_ia_open({name}): {NO_DEVICE}; {}", remedy_for_absent(name));
     }
 }
 
@@ -205,6 +236,12 @@ fn unknown_name(catalog: &Catalog, api: Api, name: &str) -> Refusal {
             "{origin} is a nondefault or kernel line; make it u{} and default",
             Version::from(api)
         ),
+        None if naming::variable_with(name).is_some() && substitute::is_absent(name) => {
+            format!(
+                "its device is not on this host; {}",
+                remedy_for_absent(name)
+            )
+        }
         None => format!(
             "no adapter has this name; use one of {}",
             present_names(catalog, api)

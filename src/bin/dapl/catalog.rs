@@ -1,20 +1,24 @@
 //! The registry's adapters, as the command sees them.
 
-use daplrs::adapter::{Adapter, TransportKind};
-use daplrs::host::{self, Fault};
-use daplrs::registry::{self, Entry, Server};
+use daplrs::host;
+use daplrs::registry::{self, Entry, Server, substitute};
 
 use crate::Result;
 use crate::dat::Ia;
 
+/// The entry that an open of `name` gets.
+pub fn entry(name: &str) -> Option<Entry> {
+    registry::find(&substitute::serving(name))
+}
+
 /// Opens an adapter as its own line asks, since another provider may insist on that.
 pub fn open(name: &str) -> Result<Ia> {
-    let entry = registry::find(name);
+    let entry = entry(name);
     let thread_safe = entry.as_ref().is_none_or(|entry| entry.thread_safe);
     Ia::open(name, thread_safe).map_err(|status| {
         let cause = match entry.as_ref().map(Entry::server) {
             None => Some("no adapter has this name; see `dapl info`".to_owned()),
-            Some(Server::Ours(adapter)) => placement(&adapter).err().map(|it| it.to_string()),
+            Some(Server::Ours(adapter)) => host::placement(&adapter).err().map(|it| it.to_string()),
             Some(Server::Missing(reason)) => Some(reason),
             Some(Server::Foreign) => None,
         };
@@ -46,16 +50,7 @@ pub fn is_stock(name: &str) -> bool {
     name.starts_with("ofa-v2-") || name.starts_with("OpenIB-")
 }
 
-/// The device and interface that an open would take, or the fault that it would meet.
-pub fn placement(adapter: &Adapter) -> Result<String, Fault> {
-    let device = adapter.device.as_deref();
-    if host::transport_of(adapter) == TransportKind::Verbs {
-        let found = host::verbs_port(device, adapter.port)?;
-        return Ok(format!(
-            "{} port {} on {}",
-            found.device, found.port, found.interface
-        ));
-    }
-    let (address, _) = host::software_address(device)?;
-    Ok(host::interface_of(address.ip()).unwrap_or_default())
+/// Only another provider's line is bound to its version.
+pub fn is_for_dat_1_only(entry: &Entry) -> bool {
+    entry.version.major == 1 && !matches!(entry.server(), Server::Ours(_))
 }

@@ -94,6 +94,9 @@ fn show(probe: &Probe, verbose: bool, output: &Output) {
             &output.paint(Style::Yellow, probe.fact("warning")),
         );
     }
+    if !probe.facts.contains_key("limits") {
+        return;
+    }
     let limit = |name| &probe.facts["limits"][name];
     let limits = format!(
         "{} endpoints, {} transfers each, {} bytes a message",

@@ -1,12 +1,15 @@
 //! The install that this command belongs to.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 
 pub const LIBDAT2: &str = "libdat2.so.2";
 pub const LIBDAT1: &str = "libdat.so.1";
 pub const MPI_PRELOAD: &str = "libdaplrs-mpi.so";
+/// The variable that names the library for Intel MPI to load.
+pub const DAT_LIBRARY: &str = "I_MPI_DAT_LIBRARY";
 
 /// The folder of our libraries: the `lib` beside the `bin` that holds this command.
 pub fn library_folder() -> Result<PathBuf> {
@@ -17,4 +20,13 @@ pub fn library_folder() -> Result<PathBuf> {
     }
     let folder = folder.display();
     Err(format!("{LIBDAT2} is not in {folder}; keep bin and lib together, or install again").into())
+}
+
+/// Ours in place of another DAT library. `src/preload/intel_mpi.c` has the same rule.
+pub fn counterpart(library: &OsStr) -> &'static str {
+    let file = Path::new(library).file_name().unwrap_or_default();
+    match file == "libdat.so" || file.as_encoded_bytes().starts_with(LIBDAT1.as_bytes()) {
+        true => LIBDAT1,
+        false => LIBDAT2,
+    }
 }

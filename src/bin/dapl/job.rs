@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use daplrs::adapter::TransportKind;
-use daplrs::registry::{self, Entry, Server};
+use daplrs::registry::{self, substitute};
 use daplrs::{host, messages, settings};
 
 use crate::doctor::{INTEL_MPI_LOCKED_MEMORY, LOCKED_MEMORY_REMEDY};
@@ -17,9 +17,12 @@ use crate::{Result, catalog, install};
 /// It is set unless the user has set it, or one of those after it, which it would overrule.
 type Default = (&'static str, &'static str, &'static [&'static str]);
 
-const ALWAYS: [Default; 3] = [
+const ALWAYS: [Default; 5] = [
     // OFA's providers would otherwise serve their own lines, where they are installed.
     ("DAPL_SERVE_LEGACY", "1", &[]),
+    (substitute::SERVE_ABSENT, "1", &[]),
+    // Linux's TCP gives up after this long.
+    ("DAPL_OUTAGE_MS", "924600", &[]),
     // Intel MPI would otherwise choose another fabric, or fall back to one without a word.
     (
         "I_MPI_FABRICS",
@@ -39,11 +42,11 @@ const WAIVER: Default = ("DAPL_WAIVE_MEMLOCK", "1", &[]);
 
 #[derive(clap::Args)]
 pub struct Choices {
-    /// The adapter for Intel MPI to open (sets I_MPI_DAPL_PROVIDER)
+    /// The adapter for the MPI library, whichever the job names (sets DAPL_ADAPTER)
     #[arg(short, long, value_name = "NAME")]
     adapter: Option<OsString>,
-    /// The interface of the built-in adapters (sets DAPL_INTERFACE)
-    #[arg(short, long, value_name = "NAME")]
+    /// The built-in adapters' interface: names, patterns or subnets (sets DAPL_INTERFACE)
+    #[arg(short, long, value_name = "LIST")]
     interface: Option<OsString>,
     /// Also preload libdat2, for a program whose RPATH leads to another
     #[arg(long)]
@@ -56,6 +59,8 @@ pub struct Choices {
 pub struct Job {
     /// Those that we set.
     pub variables: BTreeMap<&'static str, OsString>,
+    /// The environment that we were given.
+    pub inherited: Vec<(OsString, OsString)>,
     pub command: Vec<OsString>,
     pub has_launcher: bool,
     settings: Vec<Setting>,
@@ -66,6 +71,7 @@ impl Job {
     pub fn new(choices: &Choices, command: &[OsString]) -> Result<Self> {
         let mut job = Self {
             variables: BTreeMap::new(),
+            inherited: std::env::vars_os().collect(),
             command: command.to_vec(),
             has_launcher: launcher::position(command).is_some(),
             settings: launcher::settings(command),
@@ -73,6 +79,7 @@ impl Job {
         };
         for (name, value) in [
             ("I_MPI_DAPL_PROVIDER", &choices.adapter),
+            (substitute::CHOSEN_ADAPTER, &choices.adapter),
             (host::INTERFACE_VARIABLE, &choices.interface),
         ] {
             job.variables.extend(value.clone().map(|it| (name, it)));
@@ -97,6 +104,9 @@ impl Job {
             return Err(format!("{problem}; move the install").into());
         }
         job.extend_list("LD_LIBRARY_PATH", Some(&folder), None);
+        job.rewrite(install::DAT_LIBRARY, |theirs| {
+            folder.join(install::counterpart(theirs)).into()
+        });
         // LD_PRELOAD cannot hold a space, but a bare name is sought on the library path.
         let library = |name| match folder.to_string_lossy().contains(' ') {
             true => PathBuf::from(name),
@@ -108,7 +118,29 @@ impl Job {
         if first.is_some() || last.is_some() {
             job.extend_list("LD_PRELOAD", first.as_deref(), last.as_deref());
         }
+        job.forward();
         Ok(job)
+    }
+
+    /// Has the launcher pass on our variables, and the user's own for this library.
+    fn forward(&mut self) {
+        let inherited =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let mut all: BTreeMap<_, _> = inherited
+            .filter(|(name, _)| name.starts_with("DAPL_") || name.starts_with("DAT_"))
+            .collect();
+        all.extend(
+            self.variables
+                .iter()
+                .map(|(&name, value)| (name.to_owned(), value.clone())),
+        );
+        all.retain(|name, _| {
+            !self
+                .settings
+                .iter()
+                .any(|it| it.is_for_all && it.name == *name)
+        });
+        launcher::forward(&mut self.command, &Vec::from_iter(all));
     }
 
     /// What the ranks will see, where they all see the same.
@@ -168,7 +200,7 @@ impl Job {
         }
     }
 
-    /// Puts ours around the user's entries, in the environment and on the launcher's command line.
+    /// Puts ours around the user's entries.
     fn extend_list(&mut self, name: &'static str, first: Option<&Path>, last: Option<&Path>) {
         let [first, last] = [first, last].map(|path| path.map(|it| it.as_os_str().as_bytes()));
         let extended = |theirs: &OsStr| {
@@ -178,34 +210,28 @@ impl Job {
             let entries: Vec<_> = first.into_iter().chain(theirs).chain(last).collect();
             OsStr::from_bytes(&entries.join(&b':')).to_owned()
         };
+        self.rewrite(name, extended);
+    }
+
+    /// Changes the user's value, in the environment and on the launcher's command line.
+    fn rewrite(&mut self, name: &'static str, change: impl Fn(&OsStr) -> OsString) {
         let inherited = std::env::var_os(name).unwrap_or_default();
-        self.variables.insert(name, extended(&inherited));
+        self.variables.insert(name, change(&inherited));
         for setting in self.settings.iter().filter(|it| it.name == name) {
-            setting.rewrite(&mut self.command, &extended(&setting.value));
+            setting.rewrite(&mut self.command, &change(&setting.value));
         }
     }
 
     /// Of the adapter that Intel MPI would open on this host, if there is one.
     fn transport(&self) -> Option<TransportKind> {
-        // The library reads them from our own environment. Every rank gets these values anyway.
-        for name in registry::ADAPTER_VARIABLES {
-            if let Some(value) = self.value(name) {
-                // SAFETY: this process has started no thread yet.
-                unsafe { std::env::set_var(name, value) };
-            }
+        // The library reads the ranks' values from our own environment.
+        for (name, value) in &self.variables {
+            // SAFETY: this process has started no thread yet.
+            unsafe { std::env::set_var(name, value) };
         }
-        let if_it_opens = |entry: Entry| match entry.server() {
-            Server::Missing(_) => None,
-            _ if entry.absent_device().is_some() => None,
-            Server::Ours(adapter) => {
-                (catalog::placement(&adapter).is_ok()).then(|| host::transport_of(&adapter))
-            }
-            Server::Foreign => host::has_rdma_device().then_some(TransportKind::Verbs),
-        };
-        (registry::intel_mpi_candidates().into_iter()).find_map(|group| {
-            let opening = group.into_iter().filter_map(if_it_opens);
-            opening.min_by_key(|&transport| transport != TransportKind::Verbs)
-        })
+        // SAFETY: the same.
+        unsafe { launcher::adopt(&self.settings) };
+        catalog::entry(&registry::intel_mpi_adapter()?)?.usable_transport()
     }
 
     /// Intel MPI refuses before it loads the library, so only this command can explain.

@@ -1,10 +1,32 @@
-//! What an MPI launcher's command line says of the job.
+//! What an MPI launcher's command line says of the job, and how it carries variables to the ranks.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// A `-genv NAME VALUE` or `-env NAME=VALUE`, which overrules the launcher's environment.
+use crate::shell;
+
+/// Hydra's options that choose a fabric other than DAPL, in either letter case.
+const OTHER_FABRICS: [(&str, &str); 6] = [
+    ("-ib", "ofa"),
+    ("-tmi", "tmi"),
+    ("-mx", "tmi"),
+    ("-psm", "tmi"),
+    ("-psm2", "tmi"),
+    ("-ofi", "ofi"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Intel MPI's, and MVAPICH2's `mpiexec`.
+    Hydra,
+    OpenMpi,
+    /// MVAPICH2's own.
+    MpirunRsh,
+    Platform,
+}
+
+/// A variable that the command line sets, which overrules the launcher's environment.
 pub struct Setting {
     pub name: String,
     pub value: OsString,
@@ -22,56 +44,193 @@ impl Setting {
     }
 }
 
+fn file_name(path: &OsStr) -> &[u8] {
+    Path::new(path).file_name().unwrap_or_default().as_bytes()
+}
+
+fn is_any(word: &OsStr, options: &[&str]) -> bool {
+    options.iter().any(|option| word == *option)
+}
+
 /// Where the launcher is, for it may come after `time` or `timeout`.
 pub fn position(command: &[OsString]) -> Option<usize> {
     command.iter().position(|word| {
-        let name = Path::new(word).file_name().unwrap_or_default().as_bytes();
-        name.starts_with(b"mpiexec") || name.starts_with(b"mpirun")
+        let name = file_name(word);
+        name.starts_with(b"mpiexec") || name.starts_with(b"mpirun") || name == b"orterun"
     })
+}
+
+/// The launcher's words.
+fn line(command: &[OsString]) -> &[OsString] {
+    &command[position(command).unwrap_or(command.len())..]
+}
+
+fn has_option(command: &[OsString], options: &[&str]) -> bool {
+    line(command).iter().any(|word| is_any(word, options))
+}
+
+pub fn kind(command: &[OsString]) -> Option<Kind> {
+    let launcher = line(command).first()?;
+    let program = which::which(launcher)
+        .ok()
+        .and_then(|it| it.canonicalize().ok());
+    Some(
+        match file_name(program.as_deref().map_or(launcher, Path::as_os_str)) {
+            b"orterun" => Kind::OpenMpi,
+            b"mpirun_rsh" => Kind::MpirunRsh,
+            _ if has_option(command, &["-UDAPL", "-udapl"]) => Kind::Platform,
+            _ => Kind::Hydra,
+        },
+    )
+}
+
+fn number_after(words: &[OsString], options: &[&str]) -> Option<u64> {
+    let pair = words.windows(2).find(|pair| is_any(&pair[0], options))?;
+    pair[1].to_str()?.parse().ok()
 }
 
 /// The sum of each program's first `-n`. A later one is the program's own.
 pub fn ranks(command: &[OsString]) -> Option<u64> {
-    let count = |section: &[OsString]| {
-        let pair = section
-            .windows(2)
-            .find(|pair| pair[0] == "-n" || pair[0] == "-np")?;
-        pair[1].to_str()?.parse().ok()
-    };
-    let sections = command[position(command)?..].split(|word| word == ":");
-    sections.filter_map(count).reduce(u64::saturating_add)
+    let sections = line(command).split(|word| word == ":");
+    let counts = sections.filter_map(|section| number_after(section, &["-n", "-np"]));
+    counts.reduce(u64::saturating_add)
+}
+
+pub fn ranks_on_a_host(command: &[OsString]) -> Option<u64> {
+    let most = number_after(line(command), &["-ppn", "-perhost", "-npernode"])?;
+    Some(ranks(command).map_or(most, |all| all.min(most)))
+}
+
+/// Where `mpirun_rsh` takes its `NAME=VALUE` words: after its options and hosts.
+fn after_hosts(command: &[OsString]) -> Option<usize> {
+    const FILES: [&str; 2] = ["-hostfile", "-machinefile"];
+    const OTHERS_WITH_VALUES: [&str; 6] =
+        ["-n", "-np", "-paramfile", "-sg", "-sparehosts", "-launcher"];
+    let (mut word, mut hosts) = (position(command)? + 1, ranks(command)? as usize);
+    while let Some(option) = command
+        .get(word)
+        .filter(|it| it.as_bytes().starts_with(b"-"))
+    {
+        if FILES
+            .iter()
+            .any(|file| option.as_bytes().starts_with(file.as_bytes()))
+        {
+            hosts = 0;
+        }
+        word += 1 + usize::from(is_any(option, &FILES) || is_any(option, &OTHERS_WITH_VALUES));
+    }
+    word.checked_add(hosts).filter(|&word| word < command.len())
 }
 
 pub fn settings(command: &[OsString]) -> Vec<Setting> {
-    let setting = |word: usize| {
-        let is_for_all = command[word - 1] == "-genv" || !command.contains(&":".into());
+    let text = |word: usize| Some(command.get(word)?.to_string_lossy().into_owned());
+    let valued = |name: String, word: usize| Some((name, command.get(word)?.clone(), word));
+    let joined = |word: usize| {
         let mut parts = command.get(word)?.as_bytes().splitn(2, |&it| it == b'=');
         let name = String::from_utf8_lossy(parts.next()?).into_owned();
-        let (value, word) = match parts.next() {
-            Some(value) => (OsStr::from_bytes(value).to_owned(), word),
-            None => (command.get(word + 1)?.clone(), word + 1),
-        };
-        Some(Setting {
-            name,
-            value,
-            is_for_all,
-            word,
-        })
+        Some((name, OsStr::from_bytes(parts.next()?).to_owned(), word))
     };
-    (position(command).unwrap_or(command.len())..command.len())
-        .filter(|&word| command[word] == "-genv" || command[word] == "-env")
-        .filter_map(|word| setting(word + 1))
-        .collect()
+    let setting = |(name, value, word), is_for_all| Setting {
+        name,
+        value,
+        is_for_all,
+        word,
+    };
+    let (Some(start), Some(kind)) = (position(command), kind(command)) else {
+        return Vec::new();
+    };
+    if kind == Kind::MpirunRsh {
+        let words = after_hosts(command).unwrap_or(command.len())..;
+        return words
+            .map_while(joined)
+            .map(|it| setting(it, true))
+            .collect();
+    }
+    let option_at = |word: usize| {
+        let option = text(word)?;
+        let found = match (kind, &*option) {
+            (Kind::Hydra, "-genv" | "-env") => {
+                joined(word + 1).or_else(|| valued(text(word + 1)?, word + 2))
+            }
+            (Kind::Hydra, "-iface") => valued("I_MPI_HYDRA_IFACE".to_owned(), word + 1),
+            (Kind::Hydra, _) => {
+                let (_, fabric) = OTHER_FABRICS
+                    .iter()
+                    .find(|(it, _)| it.eq_ignore_ascii_case(&option))?;
+                Some(("I_MPI_FABRICS_LIST".to_owned(), fabric.into(), word))
+            }
+            (Kind::OpenMpi, "-x") | (Kind::Platform, "-e") => joined(word + 1),
+            (Kind::OpenMpi, "-mca" | "--mca") => {
+                valued(format!("OMPI_MCA_{}", text(word + 1)?), word + 2)
+            }
+            _ => None,
+        };
+        let is_local = ["-env", "-x"].contains(&&*option) && command.contains(&":".into());
+        Some(setting(found?, !is_local))
+    };
+    (start..command.len()).filter_map(option_at).collect()
+}
+
+/// Takes the settings that every rank gets into our own environment, where the library reads them.
+///
+/// # Safety
+/// This process has no other thread.
+pub unsafe fn adopt(settings: &[Setting]) {
+    let starts = ["DAPL_", "DAT_", "I_MPI_", "MV2_", "MPI_HASIC_", "OMPI_MCA_"];
+    for Setting { name, value, .. } in settings.iter().filter(|it| it.is_for_all) {
+        if starts.iter().any(|start| name.starts_with(start)) && !name.contains('=') {
+            // SAFETY: the caller's promise.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
+}
+
+/// Adds `variables` to the line of a launcher that would not pass them to other hosts.
+pub fn forward(command: &mut Vec<OsString>, variables: &[(String, OsString)]) {
+    let (Some(start), Some(kind)) = (position(command), kind(command)) else {
+        return;
+    };
+    let places: Vec<_> = match kind {
+        Kind::Hydra
+            if !has_option(command, &["-genvnone", "-genvlist", "-envnone", "-envlist"]) =>
+        {
+            return;
+        }
+        Kind::Hydra | Kind::Platform => vec![start + 1],
+        Kind::MpirunRsh => Vec::from_iter(after_hosts(command)),
+        Kind::OpenMpi => (start..command.len())
+            .filter(|&word| word == start || command[word] == ":")
+            .map(|word| word + 1)
+            .collect(),
+    };
+    let words_for = |(name, value): &(String, OsString)| {
+        let joined = |value: &OsStr| OsString::from_iter([name.as_ref(), "=".as_ref(), value]);
+        match kind {
+            Kind::Hydra => vec!["-genv".into(), name.into(), value.clone()],
+            _ if name.starts_with("I_MPI_") => Vec::new(),
+            Kind::OpenMpi => vec!["-x".into(), joined(value)],
+            Kind::Platform => vec!["-e".into(), joined(value)],
+            // It pastes them into a shell line.
+            Kind::MpirunRsh => vec![joined(&shell::word(value))],
+        }
+    };
+    for place in places.into_iter().rev() {
+        command.splice(place..place, variables.iter().flat_map(words_for));
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(Into::into).collect()
+    }
+
     #[test]
     fn both_forms_are_read_and_rewritten_after_a_launcher_only() {
-        let line = "wrap -env W 0 /opt/mpirun -genv A x=1 -n 2 -env B=y=2 ./solver -genv C";
-        let mut command: Vec<OsString> = line.split(' ').map(Into::into).collect();
+        let mut command =
+            words("wrap -env W 0 /opt/mpirun -genv A x=1 -n 2 -env B=y=2 ./solver -genv C");
         for setting in settings(&command) {
             let value = format!("{}:{}", setting.value.display(), setting.name);
             setting.rewrite(&mut command, value.as_ref());
@@ -80,5 +239,26 @@ mod tests {
             command.join(" ".as_ref()),
             "wrap -env W 0 /opt/mpirun -genv A x=1:A -n 2 -env B=y=2:B ./solver -genv C"
         );
+    }
+
+    #[test]
+    fn each_launcher_is_read_and_given_variables_in_its_own_way() {
+        #[rustfmt::skip]
+        let cases = [
+            ("/opt/mpirun -iface ib0 -n 2 a", "I_MPI_HYDRA_IFACE=ib0", "/opt/mpirun -iface ib0 -n 2 a"),
+            ("/opt/mpirun -IB -genvnone a", "I_MPI_FABRICS_LIST=ofa", "/opt/mpirun -genv V ib* -IB -genvnone a"),
+            ("/opt/orterun --mca k 1 -x P a : b", "OMPI_MCA_k=1", "/opt/orterun -x V=ib* --mca k 1 -x P a : -x V=ib* b"),
+            ("/opt/mpirun -e K=1 -UDAPL a", "K=1", "/opt/mpirun -e V=ib* -e K=1 -UDAPL a"),
+            ("/opt/mpirun_rsh -ssh -np 2 n1 n2 K=1 a x=y", "K=1", "/opt/mpirun_rsh -ssh -np 2 n1 n2 V='ib*' K=1 a x=y"),
+            ("/opt/mpirun_rsh -np 64 -hostfile f K=1 a", "K=1", "/opt/mpirun_rsh -np 64 -hostfile f V='ib*' K=1 a"),
+        ];
+        for (line, setting, forwarded) in cases {
+            let mut command = words(line);
+            let found = settings(&command).into_iter();
+            let found = found.map(|it| format!("{}={}", it.name, it.value.display()));
+            assert_eq!(Vec::from_iter(found), [setting]);
+            forward(&mut command, &[("V".to_owned(), "ib*".into())]);
+            assert_eq!(command, words(forwarded));
+        }
     }
 }

@@ -14,6 +14,7 @@ mod output;
 mod ping;
 mod probe;
 mod run;
+mod shell;
 
 use std::process::ExitCode;
 

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use daplrs::host;
-use daplrs::registry::{self, Server};
+use daplrs::registry::Server;
 use serde_json::{Map, Value, json};
 
 use crate::child::{self, Child};
 use crate::echo::{Client, Peer};
-use crate::{Result, catalog};
+use crate::{Result, catalog, dat};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -44,7 +44,8 @@ impl Probe {
         let (mut facts, mut printed) = (Map::new(), String::new());
         let trouble = gather(name, transfer, &mut facts, &mut printed).err();
         let messages = printed.lines().filter_map(message_in);
-        let complaints = messages.filter(|message| message.starts_with("DA"));
+        let complaints =
+            messages.filter(|message| message.starts_with("DA") || message.starts_with("I_MPI_"));
         Self {
             trouble,
             name: name.to_owned(),
@@ -64,6 +65,7 @@ impl Probe {
     pub fn summary(&self) -> String {
         let address = self.fact("address");
         match self.fact("transport") {
+            "" if address.is_empty() => self.fact("provider").to_owned(),
             "" => format!("{}, {address}", self.fact("provider")),
             transport => format!("{transport}, {address} ({})", self.fact("device")),
         }
@@ -77,18 +79,18 @@ fn gather(
     printed: &mut String,
 ) -> Result<(), Trouble> {
     let mut note = |key: &str, value: String| facts.insert(key.to_owned(), value.into());
-    if let Some(entry) = registry::find(name) {
+    if let Some(entry) = catalog::entry(name) {
         note("defined_at", entry.origin.to_string());
         note("api", entry.version.to_string());
         match entry.server() {
             Server::Ours(adapter) => {
                 note("provider", "dapl-rs".to_owned());
                 note("transport", host::transport_of(&adapter).to_string());
-                let place = catalog::placement(&adapter).map_err(|fault| Trouble {
+                let placement = host::placement(&adapter).map_err(|fault| Trouble {
                     problem: fault.problem,
                     remedy: fault.remedy,
                 })?;
-                note("device", place);
+                note("device", placement.place);
                 if let Some(caution) = host::caution(&adapter) {
                     note("warning", caution.to_string());
                 }
@@ -177,6 +179,10 @@ pub fn answer(options: &Options) -> Result<ExitCode> {
 fn examine(options: &Options) -> Result<Value> {
     /// More than any transport sends inline, or in one frame.
     const SIZE: usize = 96 << 10;
+    if let Some(entry) = catalog::entry(&options.adapter).filter(catalog::is_for_dat_1_only) {
+        dat::open_and_close_as_dat_1(&entry.name, entry.thread_safe)?;
+        return Ok(json!({}));
+    }
     let ia = catalog::open(&options.adapter)?;
     let description = ia.describe()?;
     if options.transfer {

@@ -8,15 +8,16 @@ use std::process::{Command, ExitCode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use crate::Result;
 use crate::job::{Choices, Job};
 use crate::output::Output;
+use crate::{Result, shell};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "It puts this install's lib first in LD_LIBRARY_PATH, raises `ulimit -l` to its \
 hard limit,\nand preloads what Intel MPI needs in order to start. It gives Intel MPI's fabric, \
 thresholds and\nbuffers values that suit the adapter, unless they are set. `dapl env` shows them all.
+An adapter that the job names, and whose device is not on this host, is served by dapl-auto.
 The exit status is the command's: 127 if it is not found, and 126 if it cannot be run.
 
 Examples:
@@ -54,6 +55,8 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
     }
     let error = Command::new(program)
         .args(arguments)
+        .env_clear()
+        .envs(job.inherited)
         .envs(&job.variables)
         .exec();
     output.failure(&format!("cannot run {}: {error}", program.display()));
@@ -75,9 +78,8 @@ pub fn env(options: &EnvOptions, output: &Output) -> Result<ExitCode> {
 
 fn print_variables(job: &Job, output: &Output) {
     for (name, value) in &job.variables {
-        let parts = value.as_encoded_bytes().split(|&byte| byte == b'\'');
-        let quoted = parts.collect::<Vec<_>>().join(&br"'\''"[..]);
-        output.raw_line(&[b"export ", name.as_bytes(), b"='", &quoted, b"'"].concat());
+        let quoted = shell::quoted(value);
+        output.raw_line(&[b"export ", name.as_bytes(), b"=", quoted.as_encoded_bytes()].concat());
     }
     let variables = job.variables.iter();
     let text = variables.map(|(name, value)| (*name, value.to_string_lossy()));

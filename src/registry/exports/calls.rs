@@ -6,14 +6,16 @@ use super::is_tiny;
 use crate::abi::*;
 use crate::adapter::{Adapter, Api};
 use crate::messages::{self, REGISTRY};
-use crate::registry::catalog::announced_catalog;
 use crate::registry::foreign::{self, Key, Lease, Registered};
-use crate::registry::open::{Served, explain_foreign_failure, explain_unlisted_adapter, resolve};
-use crate::registry::{Version, failure, handles};
+use crate::registry::open::{
+    Served, explain_foreign_failure, explain_missing_datagrams, explain_unlisted_adapter, resolve,
+};
+use crate::registry::{Version, failure, handles, listing};
 use crate::status_names::status_names;
 use crate::sys::NoCancel;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub type Outcome = Result<DAT_RETURN, DAT_RETURN>;
 
@@ -79,11 +81,21 @@ pub unsafe fn open(
         let status = match &served {
             Served::Ours(adapter) => open_ours(adapter, api, async_qlen, async_evd, ia)?,
             Served::Foreign(lease) => {
-                lease.registration().open.ok_or(NOT_IMPLEMENTED)?(name, async_qlen, async_evd, ia)
+                // Its own name, which is not the caller's if it is a substitute.
+                let Registered { key, open, .. } = lease.registration();
+                let mut own = key.to_info().ia_name;
+                let name = if key.name == wanted.name {
+                    name
+                } else {
+                    own.as_mut_ptr()
+                };
+                open.ok_or(NOT_IMPLEMENTED)?(name, async_qlen, async_evd, ia)
             }
         };
-        if status != DAT_SUCCESS && matches!(served, Served::Foreign(_)) {
-            explain_foreign_failure(&wanted.name);
+        match (&served, status) {
+            (Served::Ours(_), DAT_SUCCESS) => explain_missing_datagrams(),
+            (Served::Ours(_), _) | (_, DAT_SUCCESS) => {}
+            (Served::Foreign(_), _) => explain_foreign_failure(&wanted.name),
         }
         Ok(note_open(served, status, ia))
     }
@@ -156,8 +168,10 @@ pub unsafe fn list_providers(
 ) -> Outcome {
     require(capacity >= 0, DAT_INVALID_ARG1)?;
     require(!count.is_null(), DAT_INVALID_ARG2)?;
-    let listed = announced_catalog().listed(api);
+    static HAS_COUNTED: AtomicBool = AtomicBool::new(false);
+    let has_counted = HAS_COUNTED.fetch_or(capacity == 0, Relaxed) || capacity == 0;
     explain_unlisted_adapter(api);
+    let listed = listing::list(api, (!has_counted).then_some(capacity as usize));
     if capacity == 0 {
         // SAFETY: the pointer is valid and not null.
         unsafe { count.write_unaligned(listed.len() as DAT_COUNT) };
@@ -169,8 +183,8 @@ pub unsafe fn list_providers(
     require(slots.iter().all(|slot| !slot.is_null()), DAT_INVALID_ARG3)?;
     // SAFETY: these pointers are valid and not null.
     unsafe {
-        for (slot, (entry, version)) in slots.iter().zip(listed) {
-            slot.write_unaligned(Key::of(entry, version).to_info());
+        for (slot, key) in slots.iter().zip(listed) {
+            slot.write_unaligned(key.to_info());
         }
         count.write_unaligned(slots.len() as DAT_COUNT);
     }
@@ -257,7 +271,7 @@ pub unsafe fn providers_related(
     require(!relationship.is_null(), DAT_INVALID_ARG3)?;
     let mut answer = DAT_HA_UNKNOWN;
     for name in names {
-        let entry = crate::registry::find(&name);
+        let entry = crate::registry::find(&crate::registry::substitute::serving(&name));
         let is_registered = || Lease::of_registered(|key| key.name == name).is_some();
         match entry.map(|entry| entry.server()) {
             Some(crate::registry::Server::Ours(_)) => answer = DAT_HA_FALSE,

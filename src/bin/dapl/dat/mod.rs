@@ -121,6 +121,25 @@ pub struct Description {
     pub attributes: Vec<(String, String)>,
 }
 
+/// The command has only the layouts of 2.0, so it can do no more with another provider of 1.2.
+pub fn open_and_close_as_dat_1(name: &str, thread_safe: bool) -> Result<()> {
+    use daplrs::registry::exports::v1;
+    let name = CString::new(name)?;
+    let (mut events, mut handle) = (ptr::null_mut(), ptr::null_mut());
+    let (name, thread_safe) = (name.as_ptr().cast_mut(), thread_safe.into());
+    // SAFETY: the name is terminated and only read, the outputs are writable, and the handle is open.
+    let status = unsafe {
+        match v1::dat_ia_openv(name, 8, &mut events, &mut handle, 1, 2, thread_safe) {
+            DAT_SUCCESS => v1::dat_ia_close(handle, DAT_CLOSE_ABRUPT_FLAG),
+            status => status,
+        }
+    };
+    match status {
+        DAT_SUCCESS => Ok(()),
+        _ => Err(format!("opening it for DAT 1.2 returned {status:#x}").into()),
+    }
+}
+
 /// An open adapter with one protection zone.
 pub struct Ia {
     handle: DAT_IA_HANDLE,

@@ -1,27 +1,23 @@
 //! Moves data through each adapter.
 
-use daplrs::registry::{self, Entry, Server};
+use daplrs::registry::{self, Entry, substitute};
 
 use super::report::{Report, Severity};
 use crate::catalog;
 use crate::probe::Probe;
 
-pub fn check(named: &[String], report: &mut Report) {
+pub fn check(named: &[String], is_for_job: bool, report: &mut Report) {
+    let is_for_other_hardware = |entry: &Entry| {
+        entry.is_for_other_hardware() || (substitute::serves_absent() && entry.lacks_device())
+    };
     let mut skipped = 0;
     for name in catalog::names(named) {
-        let entry = registry::find(&name);
-        if named.is_empty() && entry.as_ref().is_some_and(Entry::is_for_other_hardware) {
-            skipped += 1;
-            continue;
-        }
-        if entry.is_some_and(|entry| entry.version.major != 2 && entry.server() == Server::Foreign)
+        if named.is_empty()
+            && registry::find(&name)
+                .as_ref()
+                .is_some_and(is_for_other_hardware)
         {
-            let problem = format!("{name}: not tried, as another provider serves it for DAT 1");
-            report.add(
-                Severity::Warning,
-                problem,
-                "test it with a program built for DAT 1",
-            );
+            skipped += 1;
             continue;
         }
         let probe = Probe::run(&name, true);
@@ -36,15 +32,17 @@ pub fn check(named: &[String], report: &mut Report) {
             report.add(Severity::Warning, format!("{name}: {problem}"), remedy);
         }
         let Some(trouble) = &probe.trouble else {
-            report.ok(format!(
-                "{name}: sent, wrote and read intact over {}",
-                probe.summary()
-            ));
+            let done = match probe.facts.contains_key("limits") {
+                true => "sent, wrote and read intact over",
+                false => "opens for a DAT 1.2 program, with no data moved, through",
+            };
+            report.ok(format!("{name}: {done} {}", probe.summary()));
             continue;
         };
         // The stock file guesses at interfaces and ports, and a device's own faults are above.
-        let is_guess = named.is_empty() && catalog::is_stock(&name);
-        let severity = if is_guess {
+        // Whether the job's own adapter stops it has been said too.
+        let is_aside = named.is_empty() && (catalog::is_stock(&name) || is_for_job);
+        let severity = if is_aside {
             Severity::Warning
         } else {
             Severity::Fault

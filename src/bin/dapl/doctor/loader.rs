@@ -57,7 +57,7 @@ pub fn picked(library: &str) -> Option<PathBuf> {
         })
 }
 
-fn is_dapl_rs(library: &Path) -> bool {
+pub fn is_dapl_rs(library: &Path) -> bool {
     let mark = daplrs::host::INTERFACE_VARIABLE.as_bytes();
     fs::read(library).is_ok_and(|bytes| bytes.windows(mark.len()).any(|each| each == mark))
 }

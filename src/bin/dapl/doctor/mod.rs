@@ -1,17 +1,21 @@
 //! `dapl doctor`.
 
 mod adapters;
+mod job;
 mod kernel;
 mod loader;
 mod report;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use daplrs::adapter::TransportKind;
 use daplrs::host::{self, Automatic, Cause, Device, Fault, Flaw, Unfit};
-use daplrs::registry::{self, Server};
+use daplrs::registry::{self, Server, substitute};
+use daplrs::settings::text;
 
 use crate::output::{Output, bytes};
+use crate::{catalog, install, launcher};
 use report::{Report, Severity};
 
 pub const INTEL_MPI_LOCKED_MEMORY: u64 = 32 << 20;
@@ -23,15 +27,33 @@ pub const LOCKED_MEMORY_REMEDY: &str = "raise it with `ulimit -l unlimited`, mem
 #[command(
     after_help = "It checks dat.conf, the libraries that the loader picks, RDMA devices, kernel \
 modules and\nlocked memory, and sends checked data through each adapter to a second process on this host.
-The exit status is 1 if there is any fault. A warning leaves it 0."
+It reads the MPI variables, and says which library, adapter and interface a job would get.
+The exit status is 1 if there is any fault. A warning leaves it 0.
+
+Examples:
+  dapl doctor
+  dapl run -- dapl doctor -- mpiexec -genv I_MPI_DAPL_PROVIDER ofa-v2-ib0 -n 4 ./solver"
 )]
 pub struct Options {
     /// Try only these adapters, and count any failure of theirs as a fault
     #[arg(value_name = "ADAPTER")]
     adapters: Vec<String>,
+    /// The launcher's command line, to read its settings too. It is not run
+    #[arg(last = true)]
+    command: Vec<OsString>,
 }
 
 pub fn run(options: &Options, output: &Output) -> ExitCode {
+    let (mut named, command) = (options.adapters.clone(), &options.command);
+    if launcher::position(command).is_none() {
+        named.extend(
+            command
+                .iter()
+                .map(|word| word.to_string_lossy().into_owned()),
+        );
+    }
+    // SAFETY: this process has started no thread yet.
+    unsafe { launcher::adopt(&launcher::settings(command)) };
     let mut report = Report::new(output);
     configuration(report.section("configuration"));
     loader::check(report.section("libraries"));
@@ -39,8 +61,14 @@ pub fn run(options: &Options, output: &Output) -> ExitCode {
     if host::has_rdma_device() {
         kernel::check(report.section("kernel"));
     }
-    locked_memory(&options.adapters, report.section("memory"));
-    adapters::check(&options.adapters, report.section("adapters"));
+    let job = job::check(command, report.section("job"));
+    let in_use = if named.is_empty() {
+        &job.adapters
+    } else {
+        &named
+    };
+    locked_memory(in_use, job.without_dapl, report.section("memory"));
+    adapters::check(&named, job.is_described, report.section("adapters"));
     report.finish()
 }
 
@@ -109,11 +137,11 @@ fn devices(report: &mut Report) {
     }
 }
 
-fn locked_memory(named: &[String], report: &mut Report) {
+fn locked_memory(named: &[String], without_dapl: Option<Severity>, report: &mut Report) {
     let Some(limit) = host::locked_memory_limit() else {
         return report.ok("locked memory is unlimited");
     };
-    let is_verbs = |name: &String| match registry::find(name).map(|entry| entry.server()) {
+    let is_verbs = |name: &String| match catalog::entry(name).map(|entry| entry.server()) {
         Some(Server::Ours(adapter)) => host::transport_of(&adapter) == TransportKind::Verbs,
         server => server == Some(Server::Foreign),
     };
@@ -133,11 +161,23 @@ fn locked_memory(named: &[String], report: &mut Report) {
             report.add(Severity::Fault, problem, LOCKED_MEMORY_REMEDY);
         }
         (true, false) => report.add(Severity::Warning, verbs, LOCKED_MEMORY_REMEDY),
-        (false, true) => report.add(
-            Severity::Warning,
+        (false, true) if !is_waived() => report.add(
+            without_dapl.unwrap_or(Severity::Warning),
             format!("{state}: shm and tcp lock none, but by itself {intel}"),
-            format!("start jobs with `dapl run` or `dapl env`, or {LOCKED_MEMORY_REMEDY}"),
+            match substitute::serves_absent() {
+                true => format!("leave the preload on, or {LOCKED_MEMORY_REMEDY}"),
+                false => {
+                    format!("start jobs with `dapl run` or `dapl env`, or {LOCKED_MEMORY_REMEDY}")
+                }
+            },
         ),
-        (false, false) => report.ok(format!("{state}, and shm and tcp lock none")),
+        (false, _) => report.ok(format!("{state}, and shm and tcp lock none")),
     }
+}
+
+/// Whether the preload will tell Intel MPI that there is no limit.
+fn is_waived() -> bool {
+    text("LD_PRELOAD").is_some_and(|list| list.contains(install::MPI_PRELOAD))
+        && text("DAPL_WAIVE_MEMLOCK").is_some_and(|value| value == "1")
+        && text("DAPL_MPI_PRELOAD").is_none_or(|value| value != "0")
 }
