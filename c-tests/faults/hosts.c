@@ -107,6 +107,42 @@ TEST(a_cut_link_breaks_both_sides_in_the_set_time_and_can_be_mended) {
     join_peer(far);
 }
 
+TEST(a_cut_link_fails_the_last_suppressed_write_as_a_device_would) {
+    struct peer far = start_far_host(idle_peer);
+    a = new_end(open_node());
+    accept_from(far, a);
+    struct region theirs = offered_memory(far);
+    shell("ip link set wire down");
+    for (int id = 1; id <= 3; id++)
+        OK(post_write(a, first(a, 8), remote(&theirs, 0, 8), id, DAT_COMPLETION_SUPPRESS_FLAG));
+    expect_broken_in_time(a);
+    DAT_DTO_COMPLETION_EVENT_DATA failed = next_event(a->requests).event_data.dto_completion_event_data;
+    CHECK_EQ(failed.user_cookie.as_64, 3);
+    CHECK_EQ(failed.status, DAT_DTO_ERR_TRANSPORT);
+    expect_empty(a->requests);
+    kill_peer(far);
+}
+
+static void accept_twice(struct peer near) {
+    struct node *node = open_node();
+    accept_from(near, new_end(node));
+    accept_from(near, new_end(node));
+    meet(near);
+}
+
+TEST(a_rank_that_connects_during_an_outage_waits_for_the_link) {
+    struct peer far = start_far_host(accept_twice);
+    unsetenv("DAPL_PEER_TIMEOUT_MS");
+    setenv("DAPL_OUTAGE_MS", "60000", true);
+    setenv("PMI_RANK", "1", true);
+    struct node *node = open_node();
+    connect_to(far, new_end(node));
+    shell("ip link set wire down; (sleep 2; ip link set wire up) &");
+    connect_to(far, new_end(node));
+    meet(far);
+    join_peer(far);
+}
+
 TEST(a_stopped_peer_is_not_a_cut_link) {
     struct peer far = start_far_host(idle_peer);
     a = new_end(open_node());

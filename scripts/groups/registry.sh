@@ -37,7 +37,7 @@ registry_files() {
     check "S5: a wrong name lists what is present" registry_prints "$registry_unknown" \
         '> dat_ia_open(dapl-tpc): no adapter has this name; use one of dapl-auto, dapl-shm, dapl-tcp' open dapl-tpc
     I_MPI_DAPL_PROVIDER=dapl-tpc check "a wrong name for Intel MPI is explained when it lists" \
-        registry_prints "$registry_built_in" "> Intel MPI's adapter (dapl-tpc): no adapter has this name; *" list
+        registry_prints "$registry_built_in" "> Intel MPI's I_MPI_DAPL_PROVIDER (dapl-tpc): no adapter has this name; *" list
     I_MPI_DEVICE=rdma:ofa-v2-lo check "a stock name for Intel MPI is listed" \
         registry_prints "$registry_built_in|ofa-v2-lo 2.0" '' list
     conf=$SCRATCH/none
