@@ -65,12 +65,46 @@ fn line(command: &[OsString]) -> &[OsString] {
     &command[position(command).unwrap_or(command.len())..]
 }
 
+/// Whether the word is the launcher's own, and not a program's. An unknown option is taken to have a value.
+fn is_own(command: &[OsString], word: usize) -> bool {
+    const FLAGS: [&str; 12] = [
+        "-l",
+        "-v",
+        "-d",
+        "-rr",
+        "-prot",
+        "-genvall",
+        "-genvnone",
+        "-envnone",
+        "-dapl",
+        "-rdma",
+        "-udapl",
+        "-print-rank-map",
+    ];
+    let start = (position(command).unwrap_or(word)..word).rfind(|&it| command[it] == ":");
+    let mut next = start.or(position(command)).unwrap_or(word) + 1;
+    while next < word && command[next].as_bytes().starts_with(b"-") {
+        let option = command[next].to_ascii_lowercase();
+        let is_flag = is_any(&option, &FLAGS) || OTHER_FABRICS.iter().any(|(it, _)| option == *it);
+        let value = command[next + 1].as_bytes();
+        next += match is_any(&option, &["-genv", "-env"]) && !value.contains(&b'=') {
+            true => 3,
+            false if is_flag || value.starts_with(b"-") => 1,
+            false => 2,
+        };
+    }
+    next == word
+}
+
 fn has_option(command: &[OsString], options: &[&str]) -> bool {
-    line(command).iter().any(|word| is_any(word, options))
+    (0..command.len()).any(|word| is_any(&command[word], options) && is_own(command, word))
 }
 
 pub fn kind(command: &[OsString]) -> Option<Kind> {
-    let launcher = line(command).first()?;
+    // With no word after it, it is an argument of something such as `which`.
+    let [launcher, _, ..] = line(command) else {
+        return None;
+    };
     let program = which::which(launcher)
         .ok()
         .and_then(|it| it.canonicalize().ok());
@@ -96,9 +130,40 @@ pub fn ranks(command: &[OsString]) -> Option<u64> {
     counts.reduce(u64::saturating_add)
 }
 
+/// Some host has at least this many.
 pub fn ranks_on_a_host(command: &[OsString]) -> Option<u64> {
-    let most = number_after(line(command), &["-ppn", "-perhost", "-npernode"])?;
-    Some(ranks(command).map_or(most, |all| all.min(most)))
+    const HOST_FILES: [&str; 7] = [
+        "-f",
+        "-hostfile",
+        "--hostfile",
+        "-machinefile",
+        "--machinefile",
+        "-machine",
+        "-host",
+    ];
+    const SCHEDULERS: [&str; 5] = [
+        "SLURM_JOB_ID",
+        "PBS_NODEFILE",
+        "LSB_JOBID",
+        "PE_HOSTFILE",
+        "I_MPI_HYDRA_HOST_FILE",
+    ];
+    let (all, words) = (ranks(command)?, line(command));
+    let list = words
+        .windows(2)
+        .find(|pair| is_any(&pair[0], &["-hosts", "--host", "-H"]));
+    let has_other_hosts = words.iter().any(|word| is_any(word, &HOST_FILES))
+        || SCHEDULERS
+            .iter()
+            .any(|name| std::env::var_os(name).is_some())
+        || kind(command) != Some(Kind::Hydra);
+    let spread = match list {
+        Some(pair) => all.div_ceil(pair[1].as_bytes().split(|&it| it == b',').count() as u64),
+        None if has_other_hosts => 1,
+        None => all,
+    };
+    let asked = number_after(words, &["-ppn", "-perhost", "-npernode"]);
+    Some(spread.max(asked.unwrap_or(1).min(all)))
 }
 
 /// Where `mpirun_rsh` takes its `NAME=VALUE` words: after its options and hosts.
@@ -109,15 +174,18 @@ fn after_hosts(command: &[OsString]) -> Option<usize> {
     let (mut word, mut hosts) = (position(command)? + 1, ranks(command)? as usize);
     while let Some(option) = command
         .get(word)
-        .filter(|it| it.as_bytes().starts_with(b"-"))
+        .and_then(|it| it.to_str()?.strip_prefix('-'))
     {
-        if FILES
-            .iter()
-            .any(|file| option.as_bytes().starts_with(file.as_bytes()))
-        {
+        let option = format!("-{}", option.trim_start_matches('-'));
+        if FILES.iter().any(|file| option.starts_with(file)) {
             hosts = 0;
         }
-        word += 1 + usize::from(is_any(option, &FILES) || is_any(option, &OTHERS_WITH_VALUES));
+        word += 1 + usize::from(
+            FILES
+                .iter()
+                .chain(&OTHERS_WITH_VALUES)
+                .any(|it| *it == option),
+        );
     }
     word.checked_add(hosts).filter(|&word| word < command.len())
 }
@@ -149,9 +217,8 @@ pub fn settings(command: &[OsString]) -> Vec<Setting> {
     let option_at = |word: usize| {
         let option = text(word)?;
         let found = match (kind, &*option) {
-            (Kind::Hydra, "-genv" | "-env") => {
-                joined(word + 1).or_else(|| valued(text(word + 1)?, word + 2))
-            }
+            (_, "-genv" | "-env") => joined(word + 1).or_else(|| valued(text(word + 1)?, word + 2)),
+            (Kind::Hydra, _) if !is_own(command, word) => None,
             (Kind::Hydra, "-iface") => valued("I_MPI_HYDRA_IFACE".to_owned(), word + 1),
             (Kind::Hydra, _) => {
                 let (_, fabric) = OTHER_FABRICS
@@ -242,15 +309,31 @@ mod tests {
     }
 
     #[test]
+    fn the_fullest_host_follows_from_the_list_of_hosts() {
+        for (line, least) in [
+            ("-n 6 a", 6),
+            ("-hosts x,y -n 5 a", 3),
+            ("-f h -n 9 a", 1),
+            ("-f h -ppn 4 -n 9 a", 4),
+        ] {
+            assert_eq!(
+                ranks_on_a_host(&words(&format!("/opt/mpirun {line}"))),
+                Some(least),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
     fn each_launcher_is_read_and_given_variables_in_its_own_way() {
         #[rustfmt::skip]
         let cases = [
-            ("/opt/mpirun -iface ib0 -n 2 a", "I_MPI_HYDRA_IFACE=ib0", "/opt/mpirun -iface ib0 -n 2 a"),
+            ("/opt/mpirun -iface ib0 -l a -mx 2 -genvnone", "I_MPI_HYDRA_IFACE=ib0", "/opt/mpirun -iface ib0 -l a -mx 2 -genvnone"),
             ("/opt/mpirun -IB -genvnone a", "I_MPI_FABRICS_LIST=ofa", "/opt/mpirun -genv V ib* -IB -genvnone a"),
             ("/opt/orterun --mca k 1 -x P a : b", "OMPI_MCA_k=1", "/opt/orterun -x V=ib* --mca k 1 -x P a : -x V=ib* b"),
             ("/opt/mpirun -e K=1 -UDAPL a", "K=1", "/opt/mpirun -e V=ib* -e K=1 -UDAPL a"),
             ("/opt/mpirun_rsh -ssh -np 2 n1 n2 K=1 a x=y", "K=1", "/opt/mpirun_rsh -ssh -np 2 n1 n2 V='ib*' K=1 a x=y"),
-            ("/opt/mpirun_rsh -np 64 -hostfile f K=1 a", "K=1", "/opt/mpirun_rsh -np 64 -hostfile f V='ib*' K=1 a"),
+            ("/opt/mpirun_rsh -np 2 --hostfile f K=1 a", "K=1", "/opt/mpirun_rsh -np 2 --hostfile f V='ib*' K=1 a"),
         ];
         for (line, setting, forwarded) in cases {
             let mut command = words(line);

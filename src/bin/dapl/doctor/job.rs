@@ -166,15 +166,15 @@ fn library(kind: Option<Kind>, stop: Severity, report: &mut Report) {
         true => Some(PathBuf::from(name)).filter(|path| path.is_file()),
         false => loader::picked(name),
     };
-    let (subject, remedy) = match given {
-        Some(_) => (
-            format!("{DAT_LIBRARY}={name}"),
-            "unset it, or start the job with `dapl run`",
-        ),
-        None => (
-            format!("{name}, by LD_LIBRARY_PATH,"),
-            "start the job with `dapl run`",
-        ),
+    let subject = match given {
+        Some(_) => format!("{DAT_LIBRARY}={name}"),
+        None => format!("{name}, by LD_LIBRARY_PATH,"),
+    };
+    let remedy = match (&given, super::is_under_run()) {
+        (Some(_), true) => "remove it from the job script, or leave the preload on",
+        (Some(_), false) => "unset it, or start the job with `dapl run`",
+        (None, true) => "have the job script add to LD_LIBRARY_PATH, and not replace it",
+        (None, false) => "start the job with `dapl run`",
     };
     match path {
         Some(path) if loader::is_dapl_rs(&path) => {

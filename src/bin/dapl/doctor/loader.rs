@@ -12,10 +12,13 @@ pub fn check(report: &mut Report) {
         Ok(folder) => folder,
         Err(error) => return report.fault_from(&error.to_string(), "install again"),
     };
-    let remedy = format!(
-        "start programs with `dapl run --`, or put {} first in LD_LIBRARY_PATH",
-        folder.display()
-    );
+    let remedy = match super::is_under_run() {
+        true => format!("keep {} first in LD_LIBRARY_PATH", folder.display()),
+        false => format!(
+            "start programs with `dapl run --`, or put {} first in LD_LIBRARY_PATH",
+            folder.display()
+        ),
+    };
     for library in [LIBDAT2, LIBDAT1] {
         let Ok(ours) = folder.join(library).canonicalize() else {
             let problem = format!("{library} is not in {}", folder.display());

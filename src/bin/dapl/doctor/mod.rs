@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use daplrs::adapter::TransportKind;
 use daplrs::host::{self, Automatic, Cause, Device, Fault, Flaw, Unfit};
-use daplrs::registry::{self, Server, substitute};
+use daplrs::registry::{self, Server};
 use daplrs::settings::text;
 
 use crate::output::{Output, bytes};
@@ -164,7 +164,7 @@ fn locked_memory(named: &[String], without_dapl: Option<Severity>, report: &mut 
         (false, true) if !is_waived() => report.add(
             without_dapl.unwrap_or(Severity::Warning),
             format!("{state}: shm and tcp lock none, but by itself {intel}"),
-            match substitute::serves_absent() {
+            match is_under_run() {
                 true => format!("leave the preload on, or {LOCKED_MEMORY_REMEDY}"),
                 false => {
                     format!("start jobs with `dapl run` or `dapl env`, or {LOCKED_MEMORY_REMEDY}")
@@ -180,4 +180,9 @@ fn is_waived() -> bool {
     text("LD_PRELOAD").is_some_and(|list| list.contains(install::MPI_PRELOAD))
         && text("DAPL_WAIVE_MEMLOCK").is_some_and(|value| value == "1")
         && text("DAPL_MPI_PRELOAD").is_none_or(|value| value != "0")
+}
+
+/// Whether `dapl run` or `dapl env` has been at work, so that it is no remedy.
+fn is_under_run() -> bool {
+    text("DAPL_OUTAGE_MS").is_some() && text(registry::substitute::SERVE_ABSENT).is_some()
 }
