@@ -1,6 +1,7 @@
 //! This process's place in an MPI job, as its launcher has told it.
 
 use crate::{settings, sys::NoCancel};
+use std::time::Duration;
 
 fn first_of(variables: &[&str]) -> Option<u32> {
     (variables.iter()).find_map(|name| std::env::var(name).ok()?.parse().ok())
@@ -44,6 +45,11 @@ pub fn speaks_for_host() -> bool {
     first_of(&variables).is_none_or(|rank| rank == 0)
 }
 
+/// How long a dead link may last, if this is a rank and the job has said.
+pub fn outage() -> Option<Duration> {
+    settings::duration("DAPL_OUTAGE_MS").filter(|_| in_job().is_some())
+}
+
 /// Which lost connections leave a program nothing to do but wait for ever.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Doom {
@@ -53,8 +59,7 @@ pub enum Doom {
     AnyLoss,
 }
 
-/// `is_mpi_job` covers a library that is linked in statically, and so cannot be seen.
-pub fn doom(is_mpi_job: bool) -> Doom {
+pub fn doom() -> Doom {
     if in_job().is_none() || settings::is_enabled("I_MPI_FAULT_CONTINUE") {
         return Doom::None;
     }
@@ -62,7 +67,8 @@ pub fn doom(is_mpi_job: bool) -> Doom {
     let has_mpi = unsafe { !libc::dlsym(libc::RTLD_DEFAULT, c"MPI_Init".as_ptr()).is_null() };
     match (has_mpi, in_open_mpi_job()) {
         (true, None) => Doom::AnyLoss,
-        _ if has_mpi || is_mpi_job => Doom::Silence,
+        // The variable covers a library that is linked in statically, and so cannot be seen.
+        _ if has_mpi || outage().is_some() => Doom::Silence,
         _ => Doom::None,
     }
 }
@@ -72,6 +78,8 @@ pub fn abort() -> ! {
     // After a mere exit, Hydra would wait for a host that is cut off. This is PMI's `MPI_Abort`.
     const REQUEST: &[u8] = b"cmd=abort exitcode=1\n";
     let _no_cancel = NoCancel::begin();
+    // Hydra would drop the message that it has not yet passed on.
+    std::thread::sleep(Duration::from_millis(500));
     // SAFETY: the request is readable, and a descriptor that is no socket is only an error.
     unsafe {
         if let Some(launcher) = first_of(&["PMI_FD"]) {

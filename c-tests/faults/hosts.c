@@ -107,8 +107,11 @@ TEST(a_cut_link_breaks_both_sides_in_the_set_time_and_can_be_mended) {
     join_peer(far);
 }
 
-TEST(a_cut_link_fails_the_last_suppressed_write_as_a_device_would) {
+/* Returns once the writes have left, and the connection has broken. */
+static void write_into_a_cut_link(bool as_a_rank) {
     struct peer far = start_far_host(idle_peer);
+    setenv("DAPL_OUTAGE_MS", "60000", true);
+    if (as_a_rank) setenv("PMI_RANK", "1", true);
     a = new_end(open_node());
     accept_from(far, a);
     struct region theirs = offered_memory(far);
@@ -116,11 +119,20 @@ TEST(a_cut_link_fails_the_last_suppressed_write_as_a_device_would) {
     for (int id = 1; id <= 3; id++)
         OK(post_write(a, first(a, 8), remote(&theirs, 0, 8), id, DAT_COMPLETION_SUPPRESS_FLAG));
     expect_broken_in_time(a);
+    kill_peer(far);
+}
+
+TEST(a_cut_link_gives_other_programs_no_event_for_a_suppressed_write) {
+    write_into_a_cut_link(false);
+    expect_empty(a->requests);
+}
+
+TEST(a_cut_link_fails_a_ranks_last_suppressed_write_as_a_device_would) {
+    write_into_a_cut_link(true);
     DAT_DTO_COMPLETION_EVENT_DATA failed = next_event(a->requests).event_data.dto_completion_event_data;
     CHECK_EQ(failed.user_cookie.as_64, 3);
     CHECK_EQ(failed.status, DAT_DTO_ERR_TRANSPORT);
     expect_empty(a->requests);
-    kill_peer(far);
 }
 
 static void accept_twice(struct peer near) {

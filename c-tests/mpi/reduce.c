@@ -1,4 +1,4 @@
-/* reduce COUNT FILE: sums COUNT numbers again and again, until FILE exists. With 0 it calls MPI no more. */
+/* reduce COUNT FILE: sums COUNT numbers again and again, until FILE exists. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,6 @@ int main(int argc, char **argv) {
         for (int i = 0; i < count; i++)
             if (sums[i] != ranks * (round % 1000 + i) + ranks * (ranks - 1) / 2) MPI_Abort(MPI_COMM_WORLD, 1);
         if (rank == 0 && round == 0) puts("RUNNING"), fflush(stdout);
-        while (count == 0) pause();
         is_last = access(argv[2], F_OK) == 0;
         MPI_Bcast(&is_last, 1, MPI_INT, 0, MPI_COMM_WORLD);
         usleep(1000);

@@ -1,5 +1,9 @@
 /* Two ranks find an adapter and connect as Open MPI 1.6 (with -DDAT1) or MVAPICH2 1.7 does.
- * Rank 0 leaves its address in the file that the argument names. */
+ *
+ *   start-up FILE [poll | compute]
+ *
+ * Rank 0 leaves its address in FILE. With `poll` both then poll for ever and heed no event, as Open MPI does.
+ * With `compute` they wait for the connection to break, and then work for 9 s. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,6 +96,12 @@ int main(int argc, char **argv) {
     MUST(dat_ep_create(ia, zone, DAT_HANDLE_NULL, DAT_HANDLE_NULL, events, NULL, &ep));
     (atoi(rank) ? call_peer : accept_peer)(argv[1], ep);
     expect(DAT_CONNECTION_EVENT_ESTABLISHED);
+    if (argc > 2) {
+        puts("RUNNING");
+        for (DAT_EVENT event; !strcmp(argv[2], "poll"); usleep(1000)) dat_evd_dequeue(events, &event);
+        expect(DAT_CONNECTION_EVENT_BROKEN);
+        sleep(9);
+    }
     if (!atoi(rank)) puts("PASSED");
     tell_hydra("cmd=finalize\n");
     return 0;

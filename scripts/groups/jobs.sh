@@ -280,11 +280,14 @@ rides_out() {
 # ends HOST PATTERN LAUNCHER...
 ends() { [ "$(cut_link "$1" 0 env DAPL_OUTAGE_MS=2000 "${run[@]}" "${@:3}")" = fails ] && said "stopped answering.*$2"; }
 
+is_left_running() { [ "$(cut_link node 5 env DAPL_OUTAGE_MS=2000 "${run[@]}" "$@")" = passes ] && said "stopped answering"; }
+
 # A firewall that has forgotten the connection answers both ranks with a reset.
 is_reset() {
     new_cluster
     rm -f "$SCRATCH/job"
-    outcome nice "${by_hand[@]}" DAPL_PORT_RANGE=50050:50100 "${hydra[@]}" -ppn 1 -n 2 "$jobs/reduce" 0 /nosuch > "$SCRATCH/outcome" &
+    outcome nice "${by_hand[@]}" DAPL_PORT_RANGE=50050:50100 "${hydra[@]}" -ppn 1 -n 2 "$jobs/reduce" 300000 /nosuch \
+        > "$SCRATCH/outcome" &
     await_job
     "$cluster" on node nft "add table inet wall; add chain inet wall in { type filter hook input priority 0; };
         add rule inet wall in tcp dport 50050-50100 reject with tcp reset
@@ -297,8 +300,10 @@ outages() {
     local reduce=("${hydra[@]}" -ppn 1 -n 2 "$jobs/reduce")
     check "J10: the peer never returns, with small messages" ends node "" "${reduce[@]}" 1 /nosuch
     check "J10: our own link never returns, with large messages" ends head "" "${reduce[@]}" 300000 /nosuch
-    check "J10: a rank that takes no notice is ended" ends node "the job is ended" "${reduce[@]}" 0 /nosuch
-    DAPL_PEER_TIMEOUT_MS=4000 check "J10: so is one whose connection is reset, without the command too" is_reset
+    local idle=("${hydra[@]}" -ppn 1 -n 2 "$jobs/mvapich2" "$SCRATCH/card")
+    check "J10: a rank that spins on is ended" ends node "the job is ended" "${idle[@]}" poll
+    check "J10: one that has handled the break is not" is_left_running "${idle[@]}" compute
+    check "J10: a reset ends the job, without the command too" is_reset
 }
 
 vendors_line() {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use glob::Pattern;
 use ipnet::IpNet;
@@ -84,7 +85,7 @@ fn by_address<'a>(name: &str, interfaces: &'a [Interface]) -> Result<Named<'a>, 
     let (address, zone) = name.split_once('%').unwrap_or((name, ""));
     let mut addresses = match address.parse() {
         Ok(address) => vec![address],
-        Err(_) if may_name_this_host(name) => look_up(name)?,
+        Err(_) if may_name_this_host(name) => look_up(name, bounded::BRIEFLY)?,
         Err(_) => Vec::new(),
     };
     addresses.sort_by_key(|address| (address.is_loopback(), address.is_ipv6()));
@@ -112,7 +113,7 @@ fn own_name() -> String {
 
 /// What this host's name resolves to, if anything.
 pub(super) fn own_addresses() -> Vec<IpAddr> {
-    look_up(&own_name()).unwrap_or_default()
+    look_up(&own_name(), bounded::BRIEFLY / 2).unwrap_or_default()
 }
 
 /// A stock `dat.conf` names dozens of absent devices, and none may cost a trip to a name server.
@@ -139,12 +140,12 @@ pub(super) fn is_host_name(name: &str, own_name: &str, hosts_file: &str) -> bool
         || known.any(|known| known.eq_ignore_ascii_case(&name))
 }
 
-fn look_up(name: &str) -> Result<Vec<IpAddr>, Fault> {
+fn look_up(name: &str, patience: Duration) -> Result<Vec<IpAddr>, Fault> {
     let host = (name.to_owned(), 0);
     bounded::run(
         &format!("looking up the host name {name:?}"),
         "repair the name service, or name an interface or address instead",
-        bounded::BRIEFLY,
+        patience,
         move || {
             let found = host.to_socket_addrs().into_iter().flatten();
             Ok(found.map(|address| address.ip()).collect())

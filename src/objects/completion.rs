@@ -187,15 +187,6 @@ impl<T: Transport> Ia<T> {
         self.report_receive(index, wqe, flushed);
     }
 
-    /// A device would fail a suppressed request that got no acknowledgement. Intel MPI needs that:
-    /// it can overlook `BROKEN`, and has no receive posted that could be flushed.
-    pub(super) fn fail_last_request(&mut self, index: usize) {
-        self.take_completions();
-        if let Some(wqe) = self.eps[index].requests.newest_unreported() {
-            self.report_request(index, &wqe, DAT_DTO_ERR_TRANSPORT);
-        }
-    }
-
     /// Completes all that a stopped endpoint still has posted.
     pub(super) fn flush(&mut self, index: usize) {
         while let Some(wqe) = self.eps[index].requests.pop() {

@@ -110,6 +110,7 @@ impl<T: Transport> Ia<T> {
         } else {
             Input::DisconnectAbruptly
         };
+        self.eps[index].has_lost_peer = false;
         self.eps[index].ensure_takes(input)?;
         self.eps[index].counters[DCNT_EP_DISCONNECT as usize] += 1;
         self.drive(index, input);
@@ -292,9 +293,9 @@ impl<T: Transport> Ia<T> {
                 self.explain_break(index, &cause);
                 DAT_CONNECTION_EVENT_BROKEN
             }
-            Ending::Cut(cause) => {
+            Ending::Cut { cause, is_silent } => {
                 self.explain_break(index, cause);
-                self.fail_last_request(index);
+                self.lose_peer(index, is_silent);
                 DAT_CONNECTION_EVENT_BROKEN
             }
         };

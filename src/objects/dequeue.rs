@@ -102,6 +102,13 @@ pub(super) struct Shortcuts {
     found: u64,
 }
 
+impl<T: Transport> Evd<T> {
+    pub(super) fn empty_dequeues(&self) -> u64 {
+        self.counters[DCNT_EVD_DEQUEUE_NOT_FOUND as usize] + self.shortcuts.polls
+            - self.shortcuts.found
+    }
+}
+
 impl Shortcuts {
     pub fn move_into(&mut self, counters: &mut [u64]) {
         let Self { polls, found } = std::mem::take(self);

@@ -59,6 +59,8 @@ pub struct Ep<T: Transport> {
     pub(super) hard_watermark: Option<usize>,
     /// A completion has failed, and that has been reported.
     pub(super) faulted: bool,
+    /// Its connection was cut, and the program has not disconnected or reset it since.
+    pub(super) has_lost_peer: bool,
     pub(super) counters: [u64; DCNT_EP_ALL_COUNTERS as usize],
 }
 
@@ -136,6 +138,7 @@ impl<T: Transport> Ia<T> {
             soft_watermark: armed(setup.attributes.soft_watermark),
             hard_watermark: None,
             faulted: false,
+            has_lost_peer: false,
             counters: [0; _],
         });
         self.eps[index].update_credits();
@@ -314,6 +317,7 @@ impl<T: Transport> Ia<T> {
             let mut setup = ep.setup;
             self.rebuild(index, &mut setup)?;
             (self.eps[index].setup, self.eps[index].faulted) = (setup, false);
+            self.eps[index].has_lost_peer = false;
         }
         self.drive(index, Input::Reset);
         self.collect();

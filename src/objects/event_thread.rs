@@ -90,6 +90,7 @@ impl<T: Transport> Ia<T> {
                 self.transport.serve_timers(now);
                 self.collect();
                 self.expire_connects(now);
+                self.look_for_spinning(now);
             }
         }
         self.collect();

@@ -57,6 +57,7 @@ pub struct Ia<T: Transport> {
     pub(super) unyielding_spins: u32,
     pub(super) due_agents: Vec<(Agent, Handle)>,
     pub(super) connect_deadlines: BTreeSet<(Instant, usize)>,
+    pub(super) watch: super::lost_peer::Watch,
     /// Endpoints with a failed completion, which `collect` goes on to break.
     pub(super) faulted: Vec<usize>,
     pub(super) rmr_by_key: HashMap<u32, usize>,
@@ -130,6 +131,7 @@ impl<T: Transport> Ia<T> {
             unyielding_spins: 0,
             due_agents: Vec::new(),
             connect_deadlines: BTreeSet::new(),
+            watch: super::lost_peer::Watch::new(),
             faulted: Vec::new(),
             rmr_by_key: HashMap::new(),
             ep_by_conn: HashMap::new(),

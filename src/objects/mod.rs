@@ -22,6 +22,7 @@ mod handle;
 mod ia;
 mod ia_cell;
 mod lmr;
+mod lost_peer;
 mod post;
 mod pz;
 mod reclaim;

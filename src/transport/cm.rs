@@ -131,5 +131,10 @@ pub enum Ending {
     /// The text is "cause; remedy". An empty one prints nothing: a failed completion has told the story.
     Broken(Cow<'static, str>),
     /// As `Broken`, and requests that were done with may not have arrived.
-    Cut(&'static str),
+    Cut {
+        /// "cause; remedy".
+        cause: &'static str,
+        /// The peer's host does not answer at all.
+        is_silent: bool,
+    },
 }

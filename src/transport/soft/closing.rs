@@ -10,15 +10,12 @@ use super::{
 };
 use crate::{
     abi::*,
-    rank::Doom,
     sys::Readiness,
     transport::{CmEvent, Ending, Opcode, Wc},
 };
 use std::{sync::Arc, time::Duration};
 
 const LONGEST_LINGER: Duration = Duration::from_secs(2);
-/// For an MPI library to act on a peer that is cut off.
-const TIME_TO_NOTICE: Duration = Duration::from_secs(10);
 const SILENT_PEER: &str =
     "the peer has stopped answering; check its host and the link, or raise DAPL_PEER_TIMEOUT_MS";
 
@@ -53,8 +50,14 @@ impl Soft {
             }
             CloseReason::Stalled | CloseReason::Closed => Ending::Closed,
             CloseReason::Lost(cause) if link.has_doorbell() => Ending::Broken(cause.into()),
-            CloseReason::Lost(cause) => Ending::Cut(cause),
-            CloseReason::Silent => Ending::Cut(SILENT_PEER),
+            CloseReason::Lost(cause) => Ending::Cut {
+                cause,
+                is_silent: false,
+            },
+            CloseReason::Silent => Ending::Cut {
+                cause: SILENT_PEER,
+                is_silent: true,
+            },
             CloseReason::Found(code) => {
                 // Reads ahead of the fault are answered, so that the peer blames the right one.
                 if code != TerminateCode::LOCAL_FAULT {
@@ -73,14 +76,6 @@ impl Soft {
                 Ending::Broken(format!("the peer ended it, as {}", code.explanation()).into())
             }
         };
-        let is_doomed = match self.settings.doom {
-            Doom::None => false,
-            Doom::Silence => reason == CloseReason::Silent,
-            Doom::AnyLoss => matches!(ending, Ending::Cut(_)),
-        };
-        if is_doomed {
-            self.timers.set(Timer::GiveUp(index), TIME_TO_NOTICE);
-        }
         self.end(index, ending);
     }
 

@@ -6,10 +6,7 @@ use super::{
     link::Link,
     message::{CloseReason, NOWHERE},
 };
-use crate::{
-    rank,
-    transport::{Ending, Opcode},
-};
+use crate::transport::{Ending, Opcode};
 use std::time::Duration;
 
 /// A silent peer is found at most this fraction of the timeout late.
@@ -28,8 +25,6 @@ pub enum Timer {
     Flush(usize),
     /// The peer has not closed in its turn.
     Answer(usize),
-    /// A rank's peer is cut off, and the program still holds the endpoint.
-    GiveUp(usize),
     /// Of a lingering socket.
     Linger(usize),
     CheckPeers,
@@ -59,13 +54,6 @@ impl Soft {
                 self.close_for(index, CloseReason::Lost("the peer has not taken our last messages; see that it runs and posts receives"));
             }
             Timer::Answer(index) => self.end(index, Ending::Closed),
-            Timer::GiveUp(_) => {
-                log::error!(
-                    "connection: the program waits on for a peer that is cut off, so the job is \
-                     ended; mend the network, and start the job again"
-                );
-                rank::abort();
-            }
             Timer::Linger(index) => {
                 // Our close is stuck behind data that the peer does not take, so reset instead.
                 let _ = self.lingering[index]

@@ -2,8 +2,7 @@
 
 use super::engine::READ_DEPTH;
 use crate::{
-    rank::{self, Doom},
-    settings,
+    rank, settings,
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
 use std::time::Duration;
@@ -20,20 +19,18 @@ pub struct Settings {
     pub direct_copy: bool,
     /// For how long a connect goes on trying, on a network that has worked.
     pub outage: Duration,
-    pub doom: Doom,
 }
 
 impl Settings {
     pub fn from_environment() -> Self {
         let given = settings::duration("DAPL_PEER_TIMEOUT_MS");
-        let outage = settings::duration("DAPL_OUTAGE_MS").filter(|_| rank::in_job().is_some());
+        let outage = rank::outage();
         Self {
             peer_timeout: given.or(outage).unwrap_or(USUAL_PEER_TIMEOUT),
             connect_timeout: given.unwrap_or(USUAL_PEER_TIMEOUT),
             handshake_timeout: settings::milliseconds("DAPL_HANDSHAKE_TIMEOUT_MS", 10_000),
             direct_copy: settings::number("DAPL_SHM_DIRECT_COPY", 0..=1) != Some(0),
             outage: outage.map_or(Duration::ZERO, |outage| given.unwrap_or(outage)),
-            doom: rank::doom(outage.is_some()),
         }
     }
 }

@@ -149,7 +149,6 @@ impl QpOps for Soft {
     }
 
     fn destroy_qp(&mut self, index: usize) {
-        self.timers.cancel(Timer::GiveUp(index));
         if self.qps.remove(index).has_rendezvous {
             self.rendezvous_qps.retain(|&other| other != index);
         }

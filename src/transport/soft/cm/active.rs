@@ -197,7 +197,7 @@ impl SocketCm {
                 Duration::from_millis(delay)
             }
             // Other programs may be waiting for a server to start. A rank's peers all listen.
-            (ConnectionRefused, None) if rank::in_job().is_some() => {
+            (ConnectionRefused, None) if rank::in_job().is_some() || self.port_range.is_some() => {
                 self.report_no_way(&call, "nothing listens there, or a firewall refuses it");
                 return soft.end(call.qp, Ending::Refused);
             }

@@ -41,8 +41,10 @@ impl SocketCm {
         let outcome = match tries.find(|outcome| !outcome.as_ref().is_err_and(is_taken)) {
             Some(outcome) => outcome,
             None if let Err(full) = range.require_room(address, 1) => {
-                self.tries_of_full_range += 1;
-                if self.tries_of_full_range == MOST_TRIES_OF_A_FULL_RANGE {
+                self.tries_of_full_range = self.tries_of_full_range.saturating_add(1);
+                if self.tries_of_full_range == MOST_TRIES_OF_A_FULL_RANGE
+                    && rank::in_job().is_some()
+                {
                     log::error!(
                         "listen: the program would retry for ever, so it is ended; widen {range}"
                     );
