@@ -5,7 +5,7 @@ dapl=$STAGE/bin/dapl cluster=$PWD/scripts/lab/cluster jobs=$BUILD/jobs
 debians=/usr/lib/$(cc -print-multiarch)/libdat2.so
 hydra=(mpiexec.hydra -launcher ssh -launcher-exec "$cluster" -hosts "head,node")
 orterun=(mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent "$cluster" --host "head,node")
-solver=(-ppn 1 -n 2 "$jobs/reduce" 1 /)
+solver=(-ppn 1 -n 2 "$jobs/reduce" 300000 /)
 # The ways to start a job: with the command, and with what docs/migrating.md gives in its place.
 run=("$dapl" run --)
 by_hand=(env "LD_LIBRARY_PATH=$STAGE/lib" "LD_PRELOAD=$STAGE/lib/libdaplrs-mpi.so" DAPL_WAIVE_MEMLOCK=1
@@ -90,8 +90,8 @@ script=(bash -ec 'export "$0"; "$@"')
 old_names() {
     local setting name
     for setting in I_MPI_DAPL_PROVIDER=ofa-v2-{ib0,mlx4_0-1u,cma-roe-enp94s0f0,cma-roe-eth1,mcm-1} \
-        I_MPI_DEVICE={rdma,rdssm}:OpenIB-cma I_MPI_DAPL_PROVIDER_LIST=ofa-v2-mlx4_0-1u{,\,ofa-v2-scif0}; do
-        name=${setting##*[=:]} name=${name%,*}
+        I_MPI_DEVICE={rdma,rdssm}:OpenIB-cma I_MPI_DAPL_PROVIDER_LIST=ofa-v2-mlx4_0-1u{,\,ofa-v2-scif0{,\,ofa-v2-mcm-1}}; do
+        name=${setting##*[=:]} name=${name%%,*}
         check "J1, J2: $setting" served "$name" env "$setting" "${run[@]}" "${hydra[@]}" "${solver[@]}"
     done
     for setting in I_MPI_DAPL_PROVIDER=ofa-v2-ib0 I_MPI_DEVICE=rdma:OpenIB-cma I_MPI_DAPL_PROVIDER_LIST=ofa-v2-mlx4_0-1u; do
@@ -120,6 +120,8 @@ old_names() {
         env DAT_OVERRIDE="$SCRATCH/site.conf" I_MPI_DAPL_PROVIDER=site "${run[@]}" "${hydra[@]}" "${solver[@]}"
     check "I_MPI_FABRICS overrules I_MPI_DEVICE" judged passes "" "^ok: adapter: dapl-auto" \
         "${by_hand[@]}" I_MPI_DEVICE=rdma:OpenIB-cma "${hydra[@]}" "${solver[@]}"
+    check "J4: a mistyped second of three" judged fails "" "^fault: adapter dapl-tpc, from I_MPI_DAPL_PROVIDER_LIST" \
+        env I_MPI_DAPL_PROVIDER_LIST=dapl-shm,dapl-tpc,dapl-tcp "${run[@]}" "${hydra[@]}" "${solver[@]}"
     check "J4: a mistyped name" judged fails "I_MPI_DAPL_PROVIDER .dapl-atuo.: no adapter" "^fault: .*I_MPI_DAPL_PROVIDER" \
         env I_MPI_DAPL_PROVIDER=dapl-atuo "${run[@]}" "${hydra[@]}" "${solver[@]}"
     check "J4: a mistyped name, with a fallback" judged passes "no adapter" "^warning: .*I_MPI_DAPL_PROVIDER" \

@@ -65,7 +65,14 @@ pub fn obeyed_by_intel_mpi() -> Option<Naming> {
 /// Each adapter that the job cannot do without, whichever MPI it uses.
 pub fn required() -> Vec<Naming> {
     let others = OF_OTHERS.into_iter().flat_map(in_variable);
-    of_intel_mpi().into_iter().chain(others).collect()
+    // Intel MPI does without the last of its list, but crashes without the second of three.
+    let list = in_variable(PROVIDER_LIST);
+    let second = list.get(1).filter(|_| list.len() > 2).cloned();
+    of_intel_mpi()
+        .into_iter()
+        .chain(second)
+        .chain(others)
+        .collect()
 }
 
 /// `I_MPI_FABRICS`, which `dapl run` sets, makes Intel MPI overlook a script's own `I_MPI_DEVICE`.
