@@ -15,7 +15,7 @@ pub const PROVIDER_NAME: &str = "CMA";
 pub const REJECT_PREFIX: [u8; 4] = [2, 0, 2, 0];
 
 /// Ends the private data of a Soft-iWARP device of ours, after a place that the peer may read.
-const SCRATCH_SUFFIX: &[u8; 8] = b"dapl-rd1";
+const SCRATCH_SUFFIX: &[u8; 8] = b"dapl-rd2";
 
 #[cfg(feature = "verbs")]
 pub fn with_scratch(private_data: &[u8], scratch: Option<Remote>) -> Vec<u8> {

@@ -26,17 +26,26 @@ pub struct Pd {
     pub(super) scratch: Option<Scratch>,
 }
 
-/// A byte for receipts to read, and to read into, on a device that `mishandles_empty_reads`.
+/// Memory for receipts to read, and to read into, on a device that `mishandles_empty_reads`.
 #[derive(Clone)]
 pub struct Scratch(Shared<ibv_mr>);
 
 impl Scratch {
+    /// Soft-iWARP can fault on a response that is short enough to join its header, if the responder
+    /// is in the middle of a post.
+    const LENGTH: usize = 64;
+
     fn new(handle: &Shared<ibv_pd>) -> io::Result<Self> {
-        let page = Arc::new(Mapping::private(1)?);
+        let page = Arc::new(Mapping::private(Self::LENGTH)?);
         let flags = Flags::IBV_ACCESS_LOCAL_WRITE.0 | Flags::IBV_ACCESS_REMOTE_READ.0;
         // SAFETY: the region is new, and needs only its domain and its page.
         let mr = unsafe {
-            let mr = ibv_reg_mr(handle.raw(), page.start().cast(), 1, flags as c_int);
+            let mr = ibv_reg_mr(
+                handle.raw(),
+                page.start().cast(),
+                Self::LENGTH,
+                flags as c_int,
+            );
             Owned::adopt(mr, ibv_dereg_mr, vec![handle.clone(), page])
         };
         Ok(Self(Arc::new(mr?)))
@@ -52,7 +61,7 @@ impl Scratch {
     pub fn sink(&self) -> Sge {
         Sge {
             address: self.0.addr.addr() as u64,
-            length: 1,
+            length: Self::LENGTH as u32,
             key: self.0.lkey,
         }
     }
