@@ -87,6 +87,21 @@ pub struct Registered {
     pub extension: DAT_HANDLE_EXTENDEDOP_FUNC,
 }
 
+impl Registered {
+    /// Calls `call` with the name that the provider knows: the caller's `text` of `wanted`, or its
+    /// own if it is a substitute.
+    pub fn with_name<R>(
+        &self,
+        (wanted, text): (&str, DAT_NAME_PTR),
+        call: impl FnOnce(DAT_NAME_PTR) -> R,
+    ) -> R {
+        match self.key.name == wanted {
+            true => call(text),
+            false => call(self.key.to_info().ia_name.as_mut_ptr()),
+        }
+    }
+}
+
 pub fn register(registration: Registered) -> Result<(), DAT_RETURN> {
     log::debug!(target: REGISTRY, "dat_registry_add_provider({})", registration.key);
     let mut registrations = lock(&REGISTRATIONS);

@@ -81,15 +81,11 @@ pub unsafe fn open(
         let status = match &served {
             Served::Ours(adapter) => open_ours(adapter, api, async_qlen, async_evd, ia)?,
             Served::Foreign(lease) => {
-                // Its own name, which is not the caller's if it is a substitute.
-                let Registered { key, open, .. } = lease.registration();
-                let mut own = key.to_info().ia_name;
-                let name = if key.name == wanted.name {
-                    name
-                } else {
-                    own.as_mut_ptr()
-                };
-                open.ok_or(NOT_IMPLEMENTED)?(name, async_qlen, async_evd, ia)
+                let provider = lease.registration();
+                let open = provider.open.ok_or(NOT_IMPLEMENTED)?;
+                provider.with_name((&wanted.name, name), |name| {
+                    open(name, async_qlen, async_evd, ia)
+                })
             }
         };
         match (&served, status) {

@@ -4,7 +4,7 @@ use super::calls::{NOT_IMPLEMENTED, Outcome, guard, note_open, read_name, requir
 use crate::abi::*;
 use crate::adapter::{Adapter, Api};
 use crate::messages::REGISTRY;
-use crate::registry::foreign::{Key, Registered};
+use crate::registry::foreign::Key;
 use crate::registry::handles;
 use crate::registry::open::{Served, resolve};
 
@@ -63,15 +63,11 @@ unsafe extern "C" fn dapl_registry_open_query(
             let status = match &served {
                 Served::Ours(adapter) => query_ours(adapter, query)?,
                 Served::Foreign(lease) => {
-                    let Registered { key, extension, .. } = lease.registration();
-                    let mut own = key.to_info().ia_name;
-                    let name = if key.name == wanted.name {
-                        name
-                    } else {
-                        own.as_mut_ptr()
-                    };
-                    let extension = extension.ok_or(NOT_IMPLEMENTED)?;
-                    extension(name.cast(), DAT_IB_OPEN_QUERY_OP as DAT_EXTENDED_OP, args)
+                    let provider = lease.registration();
+                    let extension = provider.extension.ok_or(NOT_IMPLEMENTED)?;
+                    provider.with_name((&wanted.name, name), |name| {
+                        extension(name.cast(), DAT_IB_OPEN_QUERY_OP as DAT_EXTENDED_OP, args)
+                    })
                 }
             };
             Ok(note_open(served, status, query.ia))
