@@ -19,7 +19,7 @@ SETUP := build-no-verbs
 else
 CARGO_FLAGS := --profile $(PROFILE)
 SETUP := build
-VERBS_LIBS := -lrdmacm -libverbs
+VERBS_LIBS := -libverbs
 endif
 
 CARGO_OUT := $(TARGET)/$(PROFILE:dev=debug)

@@ -22,6 +22,7 @@ $(TEST_BUILD)/dat1/%.o: c-tests/%.c $(test_headers)
 SUITES := $(addprefix $(TEST_BUILD)/,conformance stress faults versions)
 SUITES_1 := $(addprefix $(TEST_BUILD)/,conformance-1.2 versions-1.2)
 TOOLS := $(addprefix $(TEST_BUILD)/,forbid-copy reload)
+PRELOADS := $(addprefix $(TEST_BUILD)/,as-infiniband.so lossy.so)
 
 .SECONDEXPANSION:
 # -rdynamic lets a suite stand between the library and a driver.
@@ -35,6 +36,10 @@ $(TOOLS): $(TEST_BUILD)/%: c-tests/tools/%.c $(test_headers)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) $< -o $@
 
+$(PRELOADS): $(TEST_BUILD)/%.so: c-tests/tools/%.c
+	@mkdir -p $(@D)
+	$(CC) $(filter-out -D_GNU_SOURCE,$(TEST_CFLAGS)) -shared -fPIC $< -o $@
+
 $(TEST_BUILD)/transfer: examples/transfer.c $(test_headers)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) $< $(TEST_LDFLAGS) -ldat2 -o $@
@@ -47,7 +52,7 @@ $(TEST_BUILD)/mpi-fortran: c-tests/mpi/check.f90
 	scripts/lab/intel-mpi fc -Wall -Werror -J$(@D) $< -o $@
 
 c-tests: stage
-	@$(MAKE) -s -j2 $(SUITES) $(SUITES_1) $(TOOLS) $(TEST_BUILD)/transfer
+	@$(MAKE) -s -j2 $(SUITES) $(SUITES_1) $(TOOLS) $(PRELOADS) $(TEST_BUILD)/transfer
 
 # make test [ONLY="GROUP..."]
 test:

@@ -23,6 +23,27 @@ impl fmt::Display for TransportKind {
     }
 }
 
+/// How a verbs adapter connects. The names are those of the reference's providers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Wire {
+    /// By IP address, through the kernel.
+    Cma,
+    /// By LID or GID, which a TCP socket carries.
+    Scm,
+    /// By LID or GID, which datagrams on the port itself carry.
+    Ucm,
+}
+
+impl fmt::Display for Wire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cma => "cma",
+            Self::Scm => "scm",
+            Self::Ucm => "ucm",
+        })
+    }
+}
+
 /// The version of the DAT API that a caller was built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {
@@ -39,13 +60,17 @@ pub struct Adapter {
     /// The port of a verbs device. 0 takes the first that is usable.
     pub port: u8,
     pub transport: TransportKind,
+    /// `None` leaves the choice to `host`.
+    pub wire: Option<Wire>,
     /// Reported back by queries, where Debian's registry needs it to match the line.
     pub thread_safe: bool,
 }
 
 /// IA parameters that are not `"DEVICE PORT [TRANSPORT]"`.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the IA parameters {parameters:?} {problem}; write \"DEVICE PORT [verbs|shm|tcp]\"")]
+#[error(
+    "the IA parameters {parameters:?} {problem}; write \"DEVICE PORT [verbs|cma|scm|ucm|shm|tcp]\""
+)]
 pub struct BadParameters {
     parameters: String,
     problem: &'static str,
@@ -66,10 +91,13 @@ impl Adapter {
         let device = words.next().ok_or_else(|| bad("name no device"))?;
         let port = words.next().map_or(Ok(0), str::parse);
         let port = port.map_err(|_| bad("have a port that is not a number from 0 to 255"))?;
-        let transport = match words.next().map(str::to_ascii_lowercase).as_deref() {
-            None | Some("verbs") => TransportKind::Verbs,
-            Some("shm") => TransportKind::Shm,
-            Some("tcp") => TransportKind::Tcp,
+        let (transport, wire) = match words.next().map(str::to_ascii_lowercase).as_deref() {
+            None | Some("verbs") => (TransportKind::Verbs, None),
+            Some("cma") => (TransportKind::Verbs, Some(Wire::Cma)),
+            Some("scm") => (TransportKind::Verbs, Some(Wire::Scm)),
+            Some("ucm") => (TransportKind::Verbs, Some(Wire::Ucm)),
+            Some("shm") => (TransportKind::Shm, None),
+            Some("tcp") => (TransportKind::Tcp, None),
             Some(_) => return Err(bad("name an unknown transport")),
         };
         if words.next().is_some() {
@@ -80,6 +108,7 @@ impl Adapter {
             device: Some(device.to_owned()),
             port,
             transport,
+            wire,
             thread_safe,
         })
     }

@@ -45,6 +45,32 @@ pub fn speaks_for_host() -> bool {
     first_of(&variables).is_none_or(|rank| rank == 0)
 }
 
+/// The variable that has Intel MPI ask for datagram endpoints.
+pub fn asking_for_datagrams() -> Option<&'static str> {
+    let variables = ["I_MPI_DAPL_UD", "I_MPI_DAPL_UD_RDMA_MIXED"];
+    variables
+        .into_iter()
+        .find(|variable| settings::is_enabled(variable))
+}
+
+/// "cause; remedy", for an adapter that has none.
+pub fn no_datagrams(variable: &str) -> String {
+    format!("{variable} asks for datagram endpoints, which iWARP lacks; unset it, or use dapl-tcp")
+}
+
+/// How many ranks the job has.
+pub fn count() -> Option<u32> {
+    let variables = [
+        "PMI_SIZE",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_MCA_ns_nds_num_procs",
+        "MV2_COMM_WORLD_SIZE",
+        "MPIRUN_NPROCS",
+        "MPI_NRANKS",
+    ];
+    first_of(&variables).or_else(|| from_srun("SLURM_NTASKS"))
+}
+
 /// How long a dead link may last, if this is a rank and the job has said.
 pub fn outage() -> Option<Duration> {
     settings::duration("DAPL_OUTAGE_MS").filter(|_| in_job().is_some())

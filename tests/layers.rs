@@ -31,7 +31,11 @@ const PRIVATE: [(&str, &[&str]); 5] = [
     ),
     (
         "transport::cma",
-        &["transport::verbs::cm", "transport::soft::cm"],
+        &[
+            "transport::verbs::cm",
+            "transport::soft::cm",
+            "transport::native",
+        ],
     ),
     ("transport::verbs::cm", &[]),
     ("transport::soft::cm", &[]),

@@ -168,13 +168,8 @@ TEST(counters_count) {
     CHECK(lines_logged("POST_SEND") > 0);
 }
 
-TEST(datagrams_and_unknown_operations_are_refused) {
-    struct end *end = new_bare_end(open_node());
-    DAT_EP_ATTR attributes = usual_attributes();
-    attributes.service_type = (DAT_SERVICE_TYPE)DAT_IB_SERVICE_TYPE_UD;
-    CHECK(!advertises(end->node, DAT_IB_ATTR_UD));
-    RETURNS(create_endpoint(end, &attributes), DAT_MODEL_NOT_SUPPORTED);
-    OK(create_endpoint(end, NULL));
+TEST(unknown_operations_are_refused) {
+    struct end *end = new_end(open_node());
     DAT_RETURN status = dat_extension_op(end->ep, 0x777);
     CHECK(IS(status, DAT_MODEL_NOT_SUPPORTED) || IS(status, DAT_INVALID_PARAMETER));
 }

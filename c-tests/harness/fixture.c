@@ -46,6 +46,14 @@ bool is_software(const struct node *node) {
     return runs_on(node, "tcp") || runs_on(node, "shm");
 }
 
+bool is_cma(const struct node *node) {
+    return strcmp(attribute(node, "DAT_IB_PROVIDER_NAME"), "CMA") == 0;
+}
+
+bool is_ucm(const struct node *node) {
+    return strcmp(attribute(node, "DAT_IB_PROVIDER_NAME"), "UCM") == 0;
+}
+
 bool is_soft_roce(const struct node *node) {
     return strncmp(node->limits.adapter_name, "rxe", 3) == 0;
 }

@@ -58,6 +58,9 @@ const char *attribute(const struct node *node, const char *name);
 bool advertises(const struct node *node, const char *name);
 bool runs_on(const struct node *node, const char *transport);
 bool is_software(const struct node *node);
+/* How it connects. The software transports follow the conventions of cma. */
+bool is_cma(const struct node *node);
+bool is_ucm(const struct node *node);
 /* The kernel's software drivers, which have gaps that the cases name where they meet them. */
 bool is_soft_roce(const struct node *node);
 bool is_soft_iwarp(const struct node *node);

@@ -9,7 +9,7 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     objects::{Agent, Handle, Ia, IaCell, IaGuard, Kind, Proxy, Slot},
-    transport::{IaAddress, Transport},
+    transport::{Addressing, IaAddress, Transport},
 };
 use once_cell::sync::OnceCell;
 use std::{
@@ -189,10 +189,15 @@ impl Bytes {
 pub struct Address(DAT_IA_ADDRESS_PTR);
 
 impl Address {
-    /// Reads no more bytes than the family has: MVAPICH2 carries only 16.
-    pub fn read(&self, position: u32) -> Result<IaAddress> {
+    /// Reads no more bytes than it must: MVAPICH2 carries only 16.
+    pub fn read(&self, position: u32, addressing: &dyn Addressing) -> Result<IaAddress> {
+        const SHORTEST: usize = size_of::<libc::sockaddr_in>();
+        // SAFETY: the contract, and the family tells which struct is there.
+        let first =
+            |length| IaAddress::new(unsafe { std::slice::from_raw_parts(self.0.cast(), length) });
         let length = match i32::from(In(self.0.cast::<libc::sa_family_t>()).required(position)?) {
-            libc::AF_INET => size_of::<libc::sockaddr_in>(),
+            libc::AF_INET => SHORTEST,
+            libc::AF_INET6 if addressing.is_whole(&first(SHORTEST)) => SHORTEST,
             libc::AF_INET6 => size_of::<libc::sockaddr_in6>(),
             family => {
                 return Err(
@@ -202,10 +207,7 @@ impl Address {
                 );
             }
         };
-        // SAFETY: the contract, and the family tells which struct is there.
-        Ok(IaAddress::new(unsafe {
-            std::slice::from_raw_parts(self.0.cast(), length)
-        }))
+        Ok(first(length))
     }
 }
 

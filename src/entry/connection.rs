@@ -41,7 +41,7 @@ pub fn ep_connect<T: Transport>(
 ) -> Result<()> {
     ep.with::<T, _>(Kind::Ep, |ia, ep| {
         let args = ConnectArgs {
-            address: address.read(2)?,
+            address: address.read(2, ia.addressing())?,
             qualifier: nonzero(qualifier, 3)?,
             timeout: nonzero(timeout, 4)?,
             private_data: &data.read(size, 6)?,
@@ -84,7 +84,7 @@ pub fn ep_common_connect<T: Transport>(
     data: Bytes,
 ) -> Result<()> {
     ep.with::<T, _>(Kind::Ep, |ia, ep| {
-        let address = address.read(2)?;
+        let address = address.read(2, ia.addressing())?;
         let args = ConnectArgs {
             address,
             qualifier: nonzero(ia.addressing().qualifier_in(&address), 2)?,

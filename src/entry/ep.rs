@@ -8,21 +8,21 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     objects::{Attributes, DtoFlags, Ia, Kind, Setup},
-    transport::Transport,
+    transport::{QpType, Transport},
 };
 use std::ptr;
 
 fn attributes_from_c(c: &DAT_EP_ATTR, position: u32) -> Result<Attributes> {
-    ensure(c.service_type != DAT_IB_SERVICE_TYPE_UD, || {
-        Error::unsupported("there are no datagram endpoints, as in the cma provider; turn UD off")
-    })?;
-    ensure(c.service_type == DAT_SERVICE_TYPE_RC, || {
-        Error::bad_argument(position)
-    })?;
+    let qp_type = match c.service_type {
+        DAT_SERVICE_TYPE_RC => QpType::Rc,
+        DAT_IB_SERVICE_TYPE_UD => QpType::Ud,
+        _ => return Err(Error::bad_argument(position)),
+    };
     let flags = |bits| DtoFlags::from_bits(bits).ok_or(Error::bad_argument(position));
     check_qos(c.qos, position)?;
     let count = |value| count(value, position);
     Ok(Attributes {
+        qp_type,
         message_size: c.max_message_size,
         rdma_size: c.max_rdma_size,
         qos: c.qos,
@@ -42,7 +42,10 @@ fn attributes_from_c(c: &DAT_EP_ATTR, position: u32) -> Result<Attributes> {
 
 fn attributes_for_c(ours: &Attributes) -> DAT_EP_ATTR {
     DAT_EP_ATTR {
-        service_type: DAT_SERVICE_TYPE_RC,
+        service_type: match ours.qp_type {
+            QpType::Rc => DAT_SERVICE_TYPE_RC,
+            QpType::Ud => DAT_IB_SERVICE_TYPE_UD,
+        },
         max_message_size: ours.message_size,
         max_rdma_size: ours.rdma_size,
         qos: ours.qos,

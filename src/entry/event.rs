@@ -4,7 +4,7 @@ use super::argument::{Unaligned, address_for_c, for_c, ia_for_c};
 use crate::{
     abi::*,
     objects::{DtoCompletion, Event, Ia, Operation},
-    transport::Transport,
+    transport::{ConnId, QpType, Transport},
 };
 use std::ptr;
 
@@ -12,6 +12,8 @@ pub trait CEvent {
     fn set_dto_completion(&mut self, completion: &DtoCompletion);
     fn set_other(&mut self, number: DAT_EVENT_NUMBER, data: DAT_EVENT_DATA);
     fn set_evd(&mut self, evd: DAT_EVD_HANDLE);
+    /// DAT 1.2 has no extensions.
+    fn set_extension_data(&mut self, _data: DAT_IB_EXTENSION_EVENT_DATA) {}
     /// The pointer of a software event.
     fn software_pointer(&self) -> Option<usize>;
 
@@ -29,6 +31,9 @@ pub trait CEvent {
             other => {
                 let (number, data) = convert(ia, other);
                 self.set_other(number, data);
+                if let Some(data) = handshake_data(ia, other) {
+                    self.set_extension_data(data);
+                }
             }
         }
     }
@@ -79,6 +84,13 @@ impl CEvent for Unaligned<DAT_EVENT> {
     fn set_other(&mut self, number: DAT_EVENT_NUMBER, data: DAT_EVENT_DATA) {
         (self.0.event_number, self.0.event_data) = (number, data);
     }
+
+    fn set_extension_data(&mut self, data: DAT_IB_EXTENSION_EVENT_DATA) {
+        const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
+        let place = (&raw mut self.0.event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>();
+        // SAFETY: it fits.
+        unsafe { place.write_unaligned(data) };
+    }
 }
 
 #[inline(never)]
@@ -90,25 +102,65 @@ fn set_extension(
 ) {
     event.0.event_number = DAT_IB_DTO_EVENT;
     event.0.event_data.dto_completion_event_data.rmr_context = 0;
-    // SAFETY: integers and pointers are valid when zeroed.
-    let mut data: DAT_IB_EXTENSION_EVENT_DATA = unsafe { std::mem::zeroed() };
-    data.r#type = match operation {
+    let kind = match operation {
         Operation::FetchAndAdd => DAT_IB_FETCH_AND_ADD,
         Operation::CompareAndSwap => DAT_IB_CMP_AND_SWAP,
         Operation::ReceiveOfWrite => DAT_IB_RDMA_WRITE_IMMED_DATA,
         Operation::ReceiveWithImmediate => DAT_IB_RECV_IMMED_DATA,
+        Operation::SendDatagram => DAT_IB_UD_SEND,
+        Operation::ReceiveDatagram => DAT_IB_UD_RECV,
         _ => DAT_IB_RDMA_WRITE_IMMED,
     };
-    data.status = if status == DAT_DTO_SUCCESS {
-        DAT_OP_SUCCESS
-    } else {
-        DAT_IB_OP_ERR
-    };
+    let mut data = extension_data(kind, status == DAT_DTO_SUCCESS);
     data.val.immed = DAT_IB_IMMED_DATA { data: immediate };
-    const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
-    let place = (&raw mut event.0.event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>();
-    // SAFETY: it fits.
-    unsafe { place.write_unaligned(data) };
+    event.set_extension_data(data);
+}
+
+fn extension_data(kind: DAT_IB_EXT_TYPE, is_success: bool) -> DAT_IB_EXTENSION_EVENT_DATA {
+    DAT_IB_EXTENSION_EVENT_DATA {
+        r#type: kind,
+        status: if is_success {
+            DAT_OP_SUCCESS
+        } else {
+            DAT_IB_OP_ERR
+        },
+        // SAFETY: integers and pointers are valid when zeroed.
+        ..unsafe { std::mem::zeroed() }
+    }
+}
+
+/// What the events of a UD handshake add.
+#[inline(never)]
+fn handshake_data<T: Transport>(ia: &Ia<T>, event: Event) -> Option<DAT_IB_EXTENSION_EVENT_DATA> {
+    let (number, ConnId(name)) = match event {
+        Event::Cr {
+            qp_type: QpType::Ud,
+            ..
+        } => return Some(extension_data(DAT_IB_UD_CONNECT_REQUEST, true)),
+        Event::Handshake { number, conn, .. } => (number, conn),
+        _ => return None,
+    };
+    let peer = ia.ud_peers.get(&ConnId(name));
+    let is_established = number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
+    let kind = match number {
+        DAT_IB_UD_CONNECTION_REJECT_EVENT => DAT_IB_UD_CONNECT_REJECT,
+        _ if !is_established => DAT_IB_UD_CONNECT_ERROR,
+        _ if peer.is_some_and(|peer| peer.is_passive) => DAT_IB_UD_PASSIVE_REMOTE_AH,
+        _ => DAT_IB_UD_REMOTE_AH,
+    };
+    let mut data = extension_data(kind, is_established);
+    data.context.as_64 = peer.map_or(0, |_| name);
+    if let Some(peer) = peer.filter(|_| is_established) {
+        data.anonymous.remote_ah = DAT_IB_ADDR_HANDLE {
+            ah: ptr::without_provenance_mut(name as usize),
+            qpn: peer.qp_num,
+            // SAFETY: it is plain data of this size.
+            ia_addr: unsafe {
+                std::mem::transmute::<[u8; 28], DAT_SOCK_ADDR6>(*peer.address.bytes())
+            },
+        };
+    }
+    Some(data)
 }
 
 impl CEvent for Unaligned<v1::DAT_EVENT> {
@@ -156,6 +208,7 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
             service_point,
             qualifier,
             cr,
+            qp_type,
         } => {
             data.cr_arrival_event_data = DAT_CR_ARRIVAL_EVENT_DATA {
                 sp_handle: DAT_SP_HANDLE {
@@ -166,7 +219,10 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
                 cr_handle: for_c(cr),
                 truncate_flag: DAT_FALSE,
             };
-            DAT_CONNECTION_REQUEST_EVENT
+            match qp_type {
+                QpType::Rc => DAT_CONNECTION_REQUEST_EVENT,
+                QpType::Ud => DAT_IB_UD_CONNECTION_REQUEST_EVENT,
+            }
         }
         Event::Connection {
             ep,
@@ -177,6 +233,19 @@ fn convert<T: Transport>(ia: &Ia<T>, event: Event) -> (DAT_EVENT_NUMBER, DAT_EVE
                 ep_handle: for_c(ep),
                 private_data_size: length as DAT_COUNT,
                 private_data: ptr::with_exposed_provenance_mut(address),
+            };
+            number
+        }
+        Event::Handshake { ep, number, conn } => {
+            let peer = ia.ud_peers.get(&conn);
+            let private_data = peer.map_or(&[][..], |peer| &peer.private_data);
+            data.connect_event_data = DAT_CONNECTION_EVENT_DATA {
+                ep_handle: for_c(ep),
+                private_data_size: private_data.len() as DAT_COUNT,
+                private_data: match private_data {
+                    [] => ptr::null_mut(),
+                    bytes => bytes.as_ptr().cast_mut().cast(),
+                },
             };
             number
         }

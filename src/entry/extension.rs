@@ -1,4 +1,4 @@
-//! The IB extensions: immediate data, atomics and counters.
+//! The IB extensions: immediate data, atomics, datagrams and counters.
 
 use super::{
     argument::{Argument, Cookie, In, Out, Raw},
@@ -12,7 +12,7 @@ use crate::{
     adapter::Api,
     error::{Error, Result, ensure},
     objects::{Kind, counter_name},
-    transport::{Opcode, Transport},
+    transport::{ConnId, Destination, Opcode, Transport},
 };
 use std::{
     ffi::{c_int, c_void},
@@ -137,6 +137,19 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
                 },
             )
         }
+        DAT_IB_UD_SEND_OP => {
+            let segments = Segments(rest.int(), rest.input::<DAT_LMR_TRIPLET>());
+            let (address, label) = (rest.input(), (rest.cookie(), rest.int() as u32));
+            post_slow::<T>((handle, Kind::Ep), segments, label, |ia, ep, dto| {
+                ia.post_request_slow(ep, Opcode::Datagram(destination(address, 4)?), dto)
+            })
+        }
+        DAT_IB_UD_AH_FREE_OP => handle.with::<T, _>(Kind::Ep, |ia, ep| {
+            ia.free_ah(ep, destination(rest.input(), 2)?.ah)
+        }),
+        DAT_IB_UD_CM_FREE_OP => handle.with::<T, _>(Kind::Ep, |ia, ep| {
+            ia.free_context(ep, ConnId(rest.cookie().0))
+        }),
         DAT_IB_QUERY_COUNTERS_OP => {
             let (which, values, reset) = (rest.int(), rest.pointer::<u64>(), rest.int() != 0);
             let mut next = values;
@@ -165,10 +178,19 @@ fn dispatch<T: Transport>(handle: Raw, op: DAT_IB_OP, rest: &mut VaList) -> Resu
             handle.kind::<T>()?;
             ensure(op <= DAT_IB_UD_AH_FREE_OP, || Error::bad_argument(2))?;
             Err(Error::unsupported(
-                "there are no datagrams or offloaded collectives, as in the cma provider; turn them off",
+                "there are no offloaded collectives; turn them off",
             ))
         }
     }
+}
+
+/// Our `ah` is a number, so that a stale one is an error.
+fn destination(address: In<DAT_IB_ADDR_HANDLE>, position: u32) -> Result<Destination> {
+    let address = address.required(position)?;
+    Ok(Destination {
+        ah: ConnId(address.ah.addr() as u64),
+        qp_num: address.qpn,
+    })
 }
 
 /// Reports counter `which` of an IA, endpoint or EVD, or all of them if it is their number.

@@ -101,10 +101,19 @@ fn open_on<T: Transport>(
     let borrowed = borrowed.map(lend::<T>).transpose()?;
     let (ia, async_evd) = IaCell::<T>::open(
         (adapter, open),
+        api,
         table_of::<T>(&adapter.name, api),
         async_depth,
     )?;
     log::debug!(target: "api", "dat_ia_open: {} runs on {}", adapter.name, adapter.transport);
+    if let Some(variable) = rank::asking_for_datagrams().filter(|_| api == Api::Dat2) {
+        // Intel MPI closes an adapter that has none, and does not say why.
+        Raw::from(ia).change::<T>(Kind::Ia, |ia, _| {
+            if !ia.description.cm.datagrams && rank::in_job().is_some() {
+                log::error!("dat_ia_open: {}", rank::no_datagrams(variable));
+            }
+        })?;
+    }
     if let Some((cell, evd)) = borrowed {
         Raw::from(ia).change::<T>(Kind::Ia, |ia, _| ia.borrow_async_evd(cell, evd))?;
     }

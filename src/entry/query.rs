@@ -212,7 +212,9 @@ impl NamedAttributes {
             .attributes
             .iter()
             .map(|(name, value)| (*name, value.as_str()));
-        let texts: Vec<_> = (common.into_iter().chain(own))
+        // The reference's cma has no such attribute at all.
+        let datagrams = description.cm.datagrams.then_some(("DAT_IB_UD", "TRUE"));
+        let texts: Vec<_> = (common.into_iter().chain(datagrams).chain(own))
             .map(|(name, value)| [name, value].map(|text| CString::new(text).unwrap_or_default()))
             .collect();
         let address = |text: &CString| text.as_ptr().expose_provenance();

@@ -133,7 +133,7 @@ pub fn csp_create<T: Transport>(
 ) -> Result<()> {
     ia.with::<T, _>(Kind::Ia, |ia, _| {
         let evd = request_evd(ia, evd)?;
-        let (comm, asked) = (comm.input().required(2)?, address.read(3)?);
+        let (comm, asked) = (comm.input().required(2)?, address.read(3, ia.addressing())?);
         ia.addressing().check_common(comm, &asked)?;
         csp.create(5, || {
             let port = Some(ia.addressing().qualifier_in(&asked)).filter(|&port| port != 0);

@@ -23,6 +23,14 @@ pub(super) fn check(device: &Device) -> Result<(), Fault> {
         )
     })?;
     check_file(node, &format!("the device file of {name}"))?;
+    #[cfg(feature = "verbs")]
+    check_driver(device)?;
+    Ok(())
+}
+
+/// The same, and what cma needs besides.
+pub(super) fn check_for_cma(device: &Device) -> Result<(), Fault> {
+    check(device)?;
     check_file(
         IP_CM_DEVICE_FILE,
         "the device file of the connection manager",
@@ -35,7 +43,10 @@ pub(super) fn check(device: &Device) -> Result<(), Fault> {
         Fault { remedy, ..fault }
     })?;
     #[cfg(feature = "verbs")]
-    check_driver(device)?;
+    crate::sys::rdma::ip_cm::load().map_err(|error| {
+        let problem = format!("cma needs {}, which does not load: {error}", IP_CM.library);
+        Fault::new(Cause::NoDriver, problem, "install rdma-core")
+    })?;
     Ok(())
 }
 

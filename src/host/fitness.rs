@@ -5,7 +5,8 @@ use std::{fmt, fs};
 
 use super::device::{self, CLASS, attribute, device_names};
 use super::fault::{Cause, Fault};
-use super::{interface_variable, name, verbs_port};
+use super::port::{Need, verbs_port};
+use super::{interface_variable, name, wired_port};
 use crate::adapter::{Adapter, TransportKind};
 
 /// Why a device is used only when it is named.
@@ -108,7 +109,7 @@ pub fn automatic() -> Automatic {
         _ if unfit.len() == names.len() => Automatic::Shm(unfit.into_iter().next()),
         // On a host with both kinds, the interface decides.
         Some(_) if !unfit.is_empty() => {
-            let found = verbs_port(None, 0).ok();
+            let found = verbs_port(None, 0, Need::Address).ok();
             let passed_over = found.and_then(|found| Unfit::of(&found.device));
             passed_over.map_or(verbs, |unfit| Automatic::Shm(Some(unfit)))
         }
@@ -137,7 +138,7 @@ pub fn caution(adapter: &Adapter) -> Option<Fault> {
         Automatic::Verbs => {
             // Finding the port is the slow part, and most hosts have no such device.
             (device_names().ok()?.iter()).find_map(|name| Flaw::of(name))?;
-            let found = verbs_port(adapter.device.as_deref(), adapter.port).ok()?;
+            let (_, found) = wired_port(adapter).ok()?;
             Unfit::of(&found.device)?.caution()
         }
         Automatic::Shm(passed_over) => passing_over(

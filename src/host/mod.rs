@@ -7,6 +7,7 @@ mod bounded;
 mod device;
 mod fault;
 mod fitness;
+mod gid;
 mod interface;
 mod name;
 mod port;
@@ -14,17 +15,20 @@ mod port_range;
 mod preference;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::net::{IpAddr, SocketAddr};
 
 pub use device::{Device, Fabric, Port, PortState, device_names};
 pub use fault::{Cause, Fault};
 pub use fitness::{Automatic, Flaw, Unfit, automatic, caution, transport_of};
-pub use port::{VerbsPort, verbs_port};
+pub use gid::best_gid_index;
+pub use port::VerbsPort;
 pub use port_range::PortRange;
 pub use preference::Reason;
+pub use wire::wired_port;
 
-use crate::adapter::{Adapter, TransportKind};
+use crate::adapter::{Adapter, TransportKind, Wire};
 use interface::Interface;
 use name::Named;
 
@@ -88,6 +92,8 @@ pub fn software_address(device: Option<&str>) -> Result<(SocketAddr, Reason), Fa
 /// Where an open of an adapter would put it.
 pub struct Placement {
     pub transport: TransportKind,
+    /// On verbs.
+    pub wire: Option<Wire>,
     /// The interface, with the port of a verbs device.
     pub place: String,
     pub address: SocketAddr,
@@ -96,27 +102,29 @@ pub struct Placement {
 }
 
 pub fn placement(adapter: &Adapter) -> Result<Placement, Fault> {
-    let (device, transport) = (adapter.device.as_deref(), transport_of(adapter));
-    let (place, address, reason) = if transport == TransportKind::Verbs {
-        let found = verbs_port(device, adapter.port)?;
-        let place = format!(
-            "{} port {} on {}",
-            found.device, found.port, found.interface
-        );
-        (place, found.address, None)
-    } else {
-        let (address, reason) = software_address(device)?;
-        (
-            interface_of(address.ip()).unwrap_or_default(),
+    let transport = transport_of(adapter);
+    if transport != TransportKind::Verbs {
+        let (address, reason) = software_address(adapter.device.as_deref())?;
+        return Ok(Placement {
+            transport,
+            wire: None,
+            place: interface_of(address.ip()).unwrap_or_default(),
             address,
-            Some(reason),
-        )
-    };
+            reason: Some(reason),
+        });
+    }
+    let (wire, found) = wired_port(adapter)?;
+    let (device, port, interface) = (found.device, found.port, found.interface);
     Ok(Placement {
         transport,
-        place,
-        address,
-        reason,
+        wire: Some(wire),
+        place: match wire {
+            Wire::Cma => format!("{device} port {port} on {interface}"),
+            Wire::Scm => format!("{device} port {port}, by scm on {interface}"),
+            Wire::Ucm => format!("{device} port {port}, by ucm"),
+        },
+        address: found.address,
+        reason: None,
     })
 }
 

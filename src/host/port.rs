@@ -1,6 +1,6 @@
 //! Finds the RDMA port and IP address that an adapter's DEVICE and PORT stand for.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,20 +19,32 @@ const NO_RETRY_FOR: Duration = Duration::from_secs(30);
 
 static WAITED_IN_VAIN: Mutex<Option<Instant>> = Mutex::new(None);
 
-/// A port that is ready to connect by IP address.
+/// A port that is ready to connect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VerbsPort {
     pub device: String,
     pub port: u8,
+    pub fabric: Fabric,
+    /// That of `address`, which for scm and ucm need not be the port's own.
     pub interface: String,
     /// Has port 0.
     pub address: SocketAddr,
 }
 
+/// What a port must have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    /// An IP address, and the kernel's connection manager.
+    Cma,
+    Address,
+    /// With no address of its own, it is given loopback's.
+    Link,
+}
+
 /// The usable port that `device` names, or with no name the first of this host.
 ///
 /// `port` counts only for the name of a verbs device, where 0 takes the first usable one.
-pub fn verbs_port(device: Option<&str>, port: u8) -> Result<VerbsPort, Fault> {
+pub(super) fn verbs_port(device: Option<&str>, port: u8, need: Need) -> Result<VerbsPort, Fault> {
     if device_names()?.is_empty() {
         return Err(Fault::new(
             Cause::NoDevice,
@@ -42,11 +54,11 @@ pub fn verbs_port(device: Option<&str>, port: u8) -> Result<VerbsPort, Fault> {
     }
     with_default_name(device, |name| {
         // The quick scan can miss a GID, so only the whole one may refuse for want of one.
-        retrying(|| match find(name, port, Scan::UpToFirstGap) {
+        retrying(|| match find(name, port, need, Scan::UpToFirstGap) {
             Err(Fault {
                 cause: Cause::NotRdma | Cause::NoInterface | Cause::NoAddress | Cause::NoGid,
                 ..
-            }) => find(name, port, Scan::Whole),
+            }) => find(name, port, need, Scan::Whole),
             result => result,
         })
     })
@@ -76,14 +88,18 @@ fn retrying<T>(attempt: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
     }
 }
 
-fn find(name: Option<&str>, port: u8, scan: Scan) -> Result<VerbsPort, Fault> {
+fn find(name: Option<&str>, port: u8, need: Need, scan: Scan) -> Result<VerbsPort, Fault> {
     let (interfaces, names) = (interface::list()?, device_names()?);
     let on = |named: Option<&Named>| {
         let devices = fitness::by_fitness(&names, name.is_some())
             .into_iter()
             .filter(|name| !matches!(named, Some(Named::Device(wanted)) if wanted != name))
             .map(|name| Device::query_with(name, scan));
-        choose(named, port, &interfaces, devices, access::check)
+        let accessible = match need {
+            Need::Cma => access::check_for_cma,
+            Need::Address | Need::Link => access::check,
+        };
+        choose((named, port), need, &interfaces, devices, accessible)
     };
     if let Some(name) = name {
         let named = name::resolve(name, &interfaces, &names)?;
@@ -96,8 +112,8 @@ fn find(name: Option<&str>, port: u8, scan: Scan) -> Result<VerbsPort, Fault> {
 
 /// The first usable port, or the fault of the one that came closest. Reads no further than it must.
 pub(super) fn choose(
-    named: Option<&Named>,
-    number: u8,
+    (named, number): (Option<&Named>, u8),
+    need: Need,
     interfaces: &[Interface],
     devices: impl Iterator<Item = Result<Device, Fault>>,
     accessible: impl Fn(&Device) -> Result<(), Fault>,
@@ -120,7 +136,8 @@ pub(super) fn choose(
             continue;
         };
         for port in device.ports.iter().filter(wanted) {
-            match accessible(&device).and_then(|()| ready(&device, port, interfaces, address)) {
+            let ready = |()| ready(&device, port, need, interfaces, address);
+            match accessible(&device).and_then(ready) {
                 Ok(found) => return Ok(found),
                 Err(fault) => faults.push(fault),
             }
@@ -167,6 +184,7 @@ impl Port {
 fn ready(
     device: &Device,
     port: &Port,
+    need: Need,
     interfaces: &[Interface],
     address: Option<SocketAddr>,
 ) -> Result<VerbsPort, Fault> {
@@ -176,6 +194,16 @@ fn ready(
         let remedy = "check the subnet manager with `sminfo`, and the driver with `dmesg`";
         return Err(Fault::new(Cause::NoGid, title + " has no GID", remedy));
     }
+    let at = |interface: &str, address| VerbsPort {
+        device: device.name.clone(),
+        port: port.number,
+        fabric: port.fabric,
+        interface: interface.to_owned(),
+        address,
+    };
+    if need == Need::Link {
+        return Ok(at("lo", (Ipv4Addr::LOCALHOST, 0).into()));
+    }
     let (mut faults, mut usable) = (Vec::new(), Vec::new());
     for interface in interfaces.iter().filter(|each| port.carries(each)) {
         let address = match address {
@@ -183,12 +211,7 @@ fn ready(
             None => interface.usable_address(),
         };
         match address {
-            Ok(address) if port.has_gid(&address) => usable.push(VerbsPort {
-                device: device.name.clone(),
-                port: port.number,
-                interface: interface.name.clone(),
-                address,
-            }),
+            Ok(address) if port.has_gid(&address) => usable.push(at(&interface.name, address)),
             Ok(address) => faults.push(Fault::new(
                 Cause::NoGid,
                 format!(
@@ -236,11 +259,12 @@ fn check_state(title: &str, port: &Port) -> Result<(), Fault> {
 
 fn no_interface(title: &str, port: &Port) -> Fault {
     let remedy = match port.fabric {
-        Fabric::InfiniBand => "run `modprobe ib_ipoib` and give the new interface an IP address",
+        Fabric::InfiniBand => {
+            "run `modprobe ib_ipoib` and give the new interface an IP address, or use scm or ucm"
+        }
         _ => "load its Ethernet driver, or give the container the host's network",
     };
-    let problem =
-        format!("{title} has no network interface here, and connections are made by IP address");
+    let problem = format!("{title} has no network interface here, and cma connects by IP address");
     Fault::new(Cause::NoInterface, problem, remedy)
 }
 
@@ -248,8 +272,8 @@ fn no_interface(title: &str, port: &Port) -> Fault {
 pub(super) fn address_of_device(name: &str, interfaces: &[Interface]) -> Result<SocketAddr, Fault> {
     let device = std::iter::once(Device::query(name));
     let found = choose(
-        Some(&Named::Device(name)),
-        0,
+        (Some(&Named::Device(name)), 0),
+        Need::Address,
         interfaces,
         device,
         |_| Ok(()),

@@ -52,7 +52,13 @@ fn open(name: &str, number: u8, ports: &[Port]) -> Result<VerbsPort, Fault> {
     };
     fault::first_usable(named.iter().map(|named| {
         let devices = std::iter::once(Ok(device.clone()));
-        port::choose(Some(named), number, &interfaces, devices, |_| Ok(()))
+        port::choose(
+            (Some(named), number),
+            port::Need::Cma,
+            &interfaces,
+            devices,
+            |_| Ok(()),
+        )
     }))
 }
 
@@ -219,4 +225,28 @@ fn a_device_is_judged_by_its_attributes_and_not_its_name() {
         std::fs::remove_dir_all(&folder).unwrap();
         assert_eq!(found, flaw, "{node_type}, {node_desc}, {driver}");
     }
+}
+
+#[test]
+fn the_best_gid_is_of_roce_v2_and_for_the_adapters_address() {
+    let port = std::env::temp_dir().join(format!("dapl-gids-{}", std::process::id()));
+    let table = [
+        ("fe80::1", "IB/RoCE v1"),
+        ("fe80::1", "RoCE v2"),
+        ("::", ""),
+        ("2001:db8::1", "RoCE v2"),
+        ("::ffff:10.0.0.1", "IB/RoCE v1"),
+        ("::ffff:10.0.0.1", "RoCE v2"),
+        ("::ffff:10.5.0.1", "RoCE v2"),
+    ];
+    for (index, (gid, kind)) in table.into_iter().enumerate() {
+        for (folder, text) in [("gids", gid), ("gid_attrs/types", kind)] {
+            std::fs::create_dir_all(port.join(folder)).unwrap();
+            std::fs::write(port.join(format!("{folder}/{index}")), text).unwrap();
+        }
+    }
+    let best = ["10.0.0.1", "10.5.0.1", "2001:db8::1", "127.0.0.1"]
+        .map(|it| gid::best_in(&port, at(it).ip()));
+    std::fs::remove_dir_all(port).unwrap();
+    assert_eq!(best, [5, 6, 3, 5].map(Some));
 }

@@ -4,12 +4,13 @@ use super::DtoFlags;
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Depth, Limits},
+    transport::{Depth, Description, Limits, Offer, QpType},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attributes {
-    /// These two are only reported back: Intel MPI sets sizes that it then exceeds.
+    pub qp_type: QpType,
+    /// These two limit no post: Intel MPI sets sizes that it then exceeds.
     pub message_size: u32,
     pub rdma_size: u32,
     pub qos: DAT_QOS,
@@ -31,6 +32,7 @@ impl Attributes {
     pub fn defaults(limits: &Limits) -> Self {
         let segments = limits.segments.min(4);
         Self {
+            qp_type: QpType::Rc,
             message_size: limits.message_size,
             rdma_size: limits.message_size,
             qos: DAT_QOS_BEST_EFFORT,
@@ -49,10 +51,21 @@ impl Attributes {
     }
 
     /// Refuses queues that the device cannot make, and lowers the hints that it cannot meet.
-    pub(super) fn fitted_to(mut self, limits: &Limits) -> Result<Self> {
+    pub(super) fn fitted_to(mut self, description: &Description) -> Result<Self> {
+        let limits = &description.limits;
+        let longest = match self.qp_type {
+            QpType::Rc => u32::MAX,
+            QpType::Ud if description.cm.datagrams => description.mtu,
+            QpType::Ud => {
+                return Err(Error::unsupported(
+                    "this adapter has no datagram endpoints; use DAT 2.0 on scm, ucm, shm or tcp",
+                ));
+            }
+        };
         // NetPIPE asks for 50,000, more than most devices have, and uses few.
         let most_posts = limits.posts_per_queue.max(1 << 16);
         for (name, asked, limit) in [
+            ("max_message_size", self.message_size, longest),
             ("max_recv_dtos", self.receives, most_posts),
             ("max_request_dtos", self.requests, most_posts),
             ("max_recv_iov", self.receive_segments, limits.segments),
@@ -71,6 +84,14 @@ impl Attributes {
         self.reads_in = self.reads_in.min(limits.reads_in_per_endpoint);
         self.reads_out = self.reads_out.min(limits.reads_out_per_endpoint);
         Ok(self)
+    }
+
+    pub(super) fn offer<'a>(&self, private_data: &'a [u8]) -> Offer<'a> {
+        Offer {
+            private_data,
+            reads_in: self.reads_in,
+            reads_out: self.reads_out,
+        }
     }
 
     /// The depths of the request and receive sides.

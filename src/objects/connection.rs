@@ -9,7 +9,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Addressing, CmEvent, ConnId, ConnectParam, Ending, IaAddress, Transport},
+    transport::{Addressing, CmEvent, ConnId, ConnectParam, Ending, IaAddress, QpType, Transport},
 };
 use std::time::{Duration, Instant};
 
@@ -44,24 +44,30 @@ impl<T: Transport> Ia<T> {
         let param = ConnectParam {
             address: &peer,
             qualifier: args.qualifier,
-            private_data: args.private_data,
-            reads_in: ep.setup.attributes.reads_in,
-            reads_out: ep.setup.attributes.reads_out,
+            offer: ep.setup.attributes.offer(args.private_data),
         };
         let qp = (ep.qp.as_ref()).ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
         let conn = self.cm.connect(&mut self.transport, qp, param)?;
         ep.counters[DCNT_EP_CONNECT as usize] += 1;
-        if args.timeout != DAT_TIMEOUT_INFINITE {
-            let deadline = Instant::now() + Duration::from_micros(args.timeout.into());
-            ep.connect_deadline = Some(deadline);
+        self.count(DCNT_IA_CM_REQ_TX);
+        if self.eps[index].qp_type() == QpType::Ud {
+            self.begin_handshake(index, (conn, peer), None);
+        } else {
+            self.set_connect_deadline(index, args.timeout);
+            self.set_conn(index, conn, (peer, args.qualifier), 0);
+            self.drive(index, Input::Connect);
+        }
+        self.collect();
+        Ok(())
+    }
+
+    fn set_connect_deadline(&mut self, index: usize, timeout: DAT_TIMEOUT) {
+        if timeout != DAT_TIMEOUT_INFINITE {
+            let deadline = Instant::now() + Duration::from_micros(timeout.into());
+            self.eps[index].connect_deadline = Some(deadline);
             self.connect_deadlines.insert((deadline, index));
             self.reactor.alarm_by(deadline);
         }
-        self.set_conn(index, conn, (peer, args.qualifier), 0);
-        self.count(DCNT_IA_CM_REQ_TX);
-        self.drive(index, Input::Connect);
-        self.collect();
-        Ok(())
     }
 
     /// Where a connected endpoint's peer listens.
@@ -111,6 +117,9 @@ impl<T: Transport> Ia<T> {
             Input::DisconnectAbruptly
         };
         self.eps[index].has_lost_peer = false;
+        if self.eps[index].qp_type() == QpType::Ud {
+            return Ok(());
+        }
         self.eps[index].ensure_takes(input)?;
         self.eps[index].counters[DCNT_EP_DISCONNECT as usize] += 1;
         self.drive(index, input);
@@ -220,7 +229,7 @@ impl<T: Transport> Ia<T> {
         let peer = self.eps[index].peer.as_ref();
         format!(
             "peer {} through {} ({})",
-            peer.map_or("none".to_owned(), |peer| host(&peer.address)),
+            peer.map_or("unknown".to_owned(), |peer| host(&peer.address)),
             self.description.cm.interface,
             host(&self.address),
         )
@@ -239,11 +248,15 @@ impl<T: Transport> Ia<T> {
                     self.establish(ep, qualifier, private_data);
                 }
             }
-            CmEvent::Ended(conn, ending) => {
-                if let Some(&ep) = self.ep_by_conn.get(&conn) {
-                    self.end(ep, ending);
-                }
-            }
+            CmEvent::Resolved {
+                conn,
+                qp_num,
+                private_data,
+            } => self.resolve_peer(conn, qp_num, private_data),
+            CmEvent::Ended(conn, ending) => match self.ep_by_conn.get(&conn) {
+                Some(&ep) => self.end(ep, ending),
+                None => self.end_handshake(conn, ending),
+            },
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{ConnRequest, Transport},
+    transport::{ConnRequest, QpType, Transport},
 };
 
 /// A connection request that awaits the consumer's answer.
@@ -25,6 +25,9 @@ pub struct Cr {
 impl<T: Transport> Ia<T> {
     pub(super) fn take_conn_request(&mut self, point: usize, request: Box<ConnRequest>) {
         self.count(DCNT_IA_CM_REQ_RX);
+        if request.qp_type == QpType::Ud && !self.description.cm.datagrams {
+            return self.cm.reject(&mut self.transport, request.conn, None);
+        }
         match self.admit(point) {
             Ok(ep) => self.offer(point, ep, request),
             Err(error) => {
@@ -80,7 +83,7 @@ impl<T: Transport> Ia<T> {
     fn offer(&mut self, index: usize, ep: Option<usize>, request: Box<ConnRequest>) {
         let point = &self.service_points[index];
         let (evd, qualifier) = (point.evd.index(), point.qualifier);
-        let service_point = point.handle;
+        let (service_point, qp_type) = (point.handle, request.qp_type);
         if let Service::Reserved(ep) = point.service {
             self.stop_listening(index);
             self.drive(ep.index(), Input::RequestArrived);
@@ -99,6 +102,7 @@ impl<T: Transport> Ia<T> {
                 service_point,
                 qualifier,
                 cr,
+                qp_type,
             },
             true,
         );
@@ -111,14 +115,21 @@ impl<T: Transport> Ia<T> {
             (Some(own), _) if ep.is_none_or(|ep| ep == own) => (own, Input::AcceptOwn),
             _ => return Err(Error::bad_handle(DAT_INVALID_HANDLE_EP)),
         };
+        let qp_type = self.crs[index].request.qp_type;
+        self.ensure_service(ep, qp_type)?;
         self.ensure_can_connect(ep, input)?;
         let cr = self.crs.remove(index);
         self.handles.retire(cr.handle);
         let (conn, peer) = (cr.request.conn, (cr.request.address, cr.request.qualifier));
-        self.set_conn(ep, conn, peer, cr.qualifier);
-        self.drive(ep, input);
+        if qp_type == QpType::Ud {
+            self.begin_handshake(ep, (conn, peer.0), Some(cr.request.private_data));
+        } else {
+            self.set_conn(ep, conn, peer, cr.qualifier);
+            self.drive(ep, input);
+        }
+        let offer = self.eps[ep].setup.attributes.offer(private_data);
         if let Some(qp) = &self.eps[ep].qp {
-            self.cm.accept(&mut self.transport, conn, qp, private_data);
+            self.cm.accept(&mut self.transport, conn, qp, offer);
         }
         self.count(DCNT_IA_SP_CR_ACCEPTED);
         self.count(DCNT_IA_CM_REP_TX);

@@ -1,7 +1,7 @@
 //! Endpoints: making, changing and freeing them.
 
 use super::{
-    Attributes, DtoFlags, Event, Handle, Ia, Kind,
+    Attributes, DtoFlags, Event, Handle, Ia, Kind, Operation,
     ia::{ensure_memory, ensure_room},
     state::{Input, State},
     work_queue::WorkQueue,
@@ -9,7 +9,9 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{ConnId, IaAddress, LastWr, QpInitAttr, Sge, Transport, WqType},
+    transport::{
+        ConnId, Description, IaAddress, LastWr, QpInitAttr, QpType, Sge, Transport, WqType,
+    },
 };
 use std::{collections::VecDeque, time::Instant};
 
@@ -25,6 +27,15 @@ pub struct Setup {
 }
 
 impl Setup {
+    fn fitted_to(mut self, description: &Description) -> Result<Self> {
+        self.attributes = self.attributes.fitted_to(description)?;
+        let is_rc = self.attributes.qp_type == QpType::Rc;
+        ensure(is_rc || self.srq.is_none(), || {
+            Error::unsupported("a datagram endpoint cannot have an SRQ; post receives to it")
+        })?;
+        Ok(self)
+    }
+
     pub(super) fn waits_for_solicited(&self) -> bool {
         self.attributes
             .receive_flags
@@ -61,6 +72,8 @@ pub struct Ep<T: Transport> {
     pub(super) faulted: bool,
     /// Its connection was cut, and the program has not disconnected or reset it since.
     pub(super) has_lost_peer: bool,
+    /// A UD handshake has given out the number of its queue pair.
+    pub(super) is_known_to_peers: bool,
     pub(super) counters: [u64; DCNT_EP_ALL_COUNTERS as usize],
 }
 
@@ -73,7 +86,8 @@ impl<T: Transport> Ep<T> {
         self.requests.credits = if takes_requests { half } else { 0 };
         let takes_receives = self.state != State::Disconnected
             && self.setup.receive_evd.is_some()
-            && self.setup.srq.is_none();
+            && self.setup.srq.is_none()
+            && self.qp_type() == QpType::Rc;
         let limits = [self.soft_watermark, self.hard_watermark]
             .into_iter()
             .flatten();
@@ -84,9 +98,21 @@ impl<T: Transport> Ep<T> {
         }
     }
 
+    pub(super) fn qp_type(&self) -> QpType {
+        self.setup.attributes.qp_type
+    }
+
+    pub(super) fn receive_operation(&self) -> Operation {
+        match self.qp_type() {
+            QpType::Rc => Operation::Receive,
+            QpType::Ud => Operation::ReceiveDatagram,
+        }
+    }
+
     pub(super) fn is_modifiable(&self) -> bool {
         use State::*;
         matches!(self.state, Unconnected | Reserved | Requested | Tentative)
+            && !self.is_known_to_peers
     }
 
     pub(super) fn refusal(&self) -> Error {
@@ -113,9 +139,9 @@ fn armed(watermark: DAT_COUNT) -> Option<usize> {
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_ep(&mut self, mut setup: Setup) -> Result<Handle> {
+    pub fn create_ep(&mut self, setup: Setup) -> Result<Handle> {
+        let mut setup = setup.fitted_to(&self.description)?;
         let limits = &self.description.limits;
-        setup.attributes = setup.attributes.fitted_to(limits)?;
         ensure_room(&self.eps, limits.endpoints, "endpoints", DAT_RESOURCE_TEP)?;
         let index = self.eps.vacant_key();
         let qp = self.make_qp(index, &mut setup)?;
@@ -139,6 +165,7 @@ impl<T: Transport> Ia<T> {
             hard_watermark: None,
             faulted: false,
             has_lost_peer: false,
+            is_known_to_peers: false,
             counters: [0; _],
         });
         self.eps[index].update_credits();
@@ -156,6 +183,7 @@ impl<T: Transport> Ia<T> {
         let [requests, receives] = setup.attributes.depths();
         ensure_memory(requests.memory() + receives.memory())?;
         let (qp, granted) = self.transport.create_qp(QpInitAttr {
+            qp_type: setup.attributes.qp_type,
             context: index,
             pd: &self.pzs[pz].pd,
             send_cq: cq(setup.request_evd),
@@ -217,6 +245,7 @@ impl<T: Transport> Ia<T> {
         let ([_, depth], held) = (setup.attributes.depths(), ep.receives.wqes().len());
         let fits = held <= depth.posts as usize
             && setup.receive_evd.is_some()
+            && setup.attributes.qp_type == ep.qp_type()
             && ep
                 .scattered
                 .iter()
@@ -282,8 +311,8 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    pub fn modify_ep(&mut self, index: usize, mut setup: Setup) -> Result<()> {
-        setup.attributes = setup.attributes.fitted_to(&self.description.limits)?;
+    pub fn modify_ep(&mut self, index: usize, setup: Setup) -> Result<()> {
+        let mut setup = setup.fitted_to(&self.description)?;
         let ep = &self.eps[index];
         let old = ep.setup;
         ensure(ep.is_modifiable(), || ep.refusal())?;
@@ -293,6 +322,7 @@ impl<T: Transport> Ia<T> {
                 it.receive_evd,
                 it.request_evd,
                 it.attributes.depths(),
+                it.attributes.qp_type,
             )
         };
         if shape(&setup) != shape(&old) {
@@ -333,6 +363,9 @@ impl<T: Transport> Ia<T> {
 
     pub(super) fn destroy_ep(&mut self, index: usize) {
         self.cancel_connect_deadline(index);
+        if self.eps[index].is_known_to_peers {
+            self.forget_ud_peers(index);
+        }
         self.discard_qp(index);
         self.replace_private_data(index, Vec::new());
         self.faulted.retain(|&other| other != index);

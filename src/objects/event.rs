@@ -1,7 +1,10 @@
 //! Events as they wait in an EVD.
 
 use super::Handle;
-use crate::{abi::*, transport::Opcode};
+use crate::{
+    abi::*,
+    transport::{ConnId, Opcode, QpType},
+};
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -16,12 +19,19 @@ pub enum Event {
         service_point: Handle,
         qualifier: u64,
         cr: Handle,
+        qp_type: QpType,
     },
     Connection {
         ep: Handle,
         number: DAT_EVENT_NUMBER,
         /// The address and length of bytes that the endpoint keeps.
         private_data: (usize, u32),
+    },
+    /// The end of a UD handshake. The rest is in `Ia::ud_peers`, unless that has been freed.
+    Handshake {
+        ep: Handle,
+        number: DAT_EVENT_NUMBER,
+        conn: ConnId,
     },
     Async {
         number: DAT_EVENT_NUMBER,
@@ -56,6 +66,8 @@ pub enum Operation {
     FetchAndAdd = DAT_IB_DTO_FETCH_ADD as u8,
     CompareAndSwap = DAT_IB_DTO_CMP_SWAP as u8,
     ReceiveWithImmediate = DAT_IB_DTO_RECV_MSG_IMMED as u8,
+    SendDatagram = DAT_IB_DTO_SEND_UD as u8,
+    ReceiveDatagram = DAT_IB_DTO_RECV_UD as u8,
 }
 
 impl Operation {
@@ -63,6 +75,7 @@ impl Operation {
     pub(super) fn of(opcode: &Opcode) -> Self {
         match opcode {
             Opcode::Send | Opcode::SendAndInvalidate(_) => Self::Send,
+            Opcode::Datagram(_) => Self::SendDatagram,
             Opcode::Write(_) => Self::Write,
             Opcode::WriteWithImmediate(..) => Self::WriteWithImmediate,
             Opcode::Read(_) => Self::Read,
@@ -80,7 +93,7 @@ impl Operation {
     pub(super) fn writes_local_memory(self) -> bool {
         !matches!(
             self,
-            Self::Send | Self::Write | Self::WriteWithImmediate | Self::Bind
+            Self::Send | Self::SendDatagram | Self::Write | Self::WriteWithImmediate | Self::Bind
         )
     }
 
@@ -88,13 +101,17 @@ impl Operation {
         use Operation::*;
         matches!(
             self,
-            Receive | ReceiveWithInvalidate | ReceiveOfWrite | ReceiveWithImmediate
+            Receive
+                | ReceiveWithInvalidate
+                | ReceiveOfWrite
+                | ReceiveWithImmediate
+                | ReceiveDatagram
         )
     }
 
     pub(super) fn name(self) -> &'static str {
         match self {
-            Self::Send => "send",
+            Self::Send | Self::SendDatagram => "send",
             Self::Write => "RDMA write",
             Self::WriteWithImmediate => "RDMA write with immediate",
             Self::Read => "RDMA read",

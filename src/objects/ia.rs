@@ -1,8 +1,8 @@
 //! An open interface adapter, which owns every other object.
 
 use super::{
-    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, ep::Ep, evd::Evd, handle::Handles,
-    lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint, srq::Srq,
+    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, datagram::UdPeer, ep::Ep, evd::Evd,
+    handle::Handles, lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint, srq::Srq,
 };
 use crate::{
     abi::*,
@@ -14,7 +14,7 @@ use crate::{
 use slab::Slab;
 use std::{
     any::Any,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     thread::JoinHandle,
     time::Instant,
@@ -44,6 +44,7 @@ pub struct Ia<T: Transport> {
     pub srqs: Slab<Srq<T>>,
     pub service_points: Slab<ServicePoint>,
     pub crs: Slab<Cr>,
+    pub ud_peers: BTreeMap<ConnId, UdPeer>,
 
     /// A panic has left it half changed.
     pub(super) has_failed: bool,
@@ -122,6 +123,7 @@ impl<T: Transport> Ia<T> {
             srqs: Slab::new(),
             service_points: Slab::new(),
             crs: Slab::new(),
+            ud_peers: BTreeMap::new(),
             has_failed: false,
             cm: opened.cm,
             transport: opened.transport,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     abi::*,
-    adapter::Adapter,
+    adapter::{Adapter, Api},
     error::{Error, Result, ensure},
     settings,
     sync::{AppendList, Guard, IaLock},
@@ -81,6 +81,7 @@ impl<T: Transport> AnyCell for IaCell<T> {
         while !self.state.is_sealed() && start.elapsed() < EXIT_PATIENCE {
             if let Some(mut guard) = self.state.try_lock() {
                 if let Some(ia) = &mut guard.ia {
+                    ia.cm.announce_exit(&mut ia.transport);
                     ia.transport.announce_exit();
                     ia.collect();
                 }
@@ -157,6 +158,7 @@ impl<T: Transport> IaCell<T> {
     /// have one.
     pub fn open(
         (adapter, open): (&Adapter, Open<T>),
+        api: Api,
         table: usize,
         async_depth: Option<u32>,
     ) -> Result<(Handle, Option<Handle>)> {
@@ -164,7 +166,7 @@ impl<T: Transport> IaCell<T> {
         let reactor = Reactor::new().map_err(|error| Error::system("make an event loop", error))?;
         reserve_descriptors(reactor.control());
         let reactor = Arc::new(reactor);
-        let opened = open(adapter, reactor.clone())?;
+        let opened = open(adapter, api, reactor.clone())?;
         let no_cell = || Error::of(DAT_INTERNAL_ERROR);
         let cell = Self::take_vacant().ok_or_else(no_cell)?;
         let mut guard = cell.state.lock().ok_or_else(no_cell)?;

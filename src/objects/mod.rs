@@ -12,6 +12,7 @@ mod completion;
 mod connection;
 mod counters;
 mod cr;
+mod datagram;
 mod dequeue;
 mod ep;
 mod evd;

@@ -4,7 +4,7 @@ use super::{Ia, Operation, counters::count_dto, state::State, work_queue::Wqe};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Opcode, PostError, Posted, SendFlags, SendWr, Sge, Transport, WrHeader},
+    transport::{Opcode, PostError, Posted, QpType, SendFlags, SendWr, Sge, Transport, WrHeader},
 };
 use bitflags::bitflags;
 
@@ -116,6 +116,7 @@ pub(super) fn queue_full() -> Error {
 fn counter_of(operation: Operation) -> DAT_EP_COUNTERS {
     match operation {
         Operation::Send => DCNT_EP_POST_SEND,
+        Operation::SendDatagram => DCNT_EP_POST_SEND_UD,
         Operation::Write => DCNT_EP_POST_WRITE,
         Operation::WriteWithImmediate => DCNT_EP_POST_WRITE_IMM,
         Operation::Read => DCNT_EP_POST_READ,
@@ -152,7 +153,7 @@ impl<T: Transport> Ia<T> {
         dto: DtoArgs<'_>,
     ) -> Result<()> {
         let depth = self.eps[index].requests.depth;
-        self.check_opcode(&opcode, &dto)?;
+        self.check_opcode(index, &opcode, &dto)?;
         check_segment_count(dto.segments.len(), depth.segments)?;
         let length = self.checked_length(&dto)?;
         if !self.make_room_for_request(index, dto.flags)? {
@@ -161,11 +162,16 @@ impl<T: Transport> Ia<T> {
             return Ok(());
         }
         let requests = &self.eps[index].requests;
-        let is_half_full = requests.wqes().len() >= requests.credits;
+        let is_half_full = requests.wqes().len() >= depth.posts as usize / 2;
         self.submit_request(index, opcode, dto, length, is_half_full)
     }
 
-    fn check_opcode(&self, opcode: &Opcode, dto: &DtoArgs<'_>) -> Result<()> {
+    fn check_opcode(&self, index: usize, opcode: &Opcode, dto: &DtoArgs<'_>) -> Result<()> {
+        let needed = match opcode {
+            Opcode::Datagram(_) => QpType::Ud,
+            _ => QpType::Rc,
+        };
+        self.ensure_service(index, needed)?;
         let limits = &self.description.limits;
         let needs = |has: bool, feature: &str| {
             ensure(has, || {
@@ -177,6 +183,7 @@ impl<T: Transport> Ia<T> {
         };
         match opcode {
             Opcode::Send | Opcode::Write(_) => Ok(()),
+            Opcode::Datagram(to) => self.check_datagram(index, *to, dto.length()),
             Opcode::Read(_) => check_segment_count(dto.segments.len(), limits.read_segments),
             Opcode::SendAndInvalidate(_) => {
                 needs(limits.send_with_invalidate, "remote invalidation")
@@ -207,7 +214,8 @@ impl<T: Transport> Ia<T> {
         let ep = &self.eps[index];
         flags.check(ep.setup.attributes.request_flags)?;
         ensure(
-            matches!(ep.state, State::Connected | State::Disconnected),
+            matches!(ep.state, State::Connected | State::Disconnected)
+                || ep.qp_type() == QpType::Ud,
             || ep.refusal(),
         )?;
         let evd = ep
@@ -219,7 +227,7 @@ impl<T: Transport> Ia<T> {
         }
         let ep = &self.eps[index];
         ensure(!ep.requests.is_full(), queue_full)?;
-        Ok(ep.state == State::Connected)
+        Ok(ep.state == State::Connected || ep.qp_type() == QpType::Ud)
     }
 
     /// For the next request, which may have to be signalled whatever its `flags` say.
@@ -291,7 +299,7 @@ impl<T: Transport> Ia<T> {
         if !dto.is_ordinary() || !self.eps.get(index)?.receives.has_credit() {
             return None;
         }
-        Some(self.submit_receive(index, dto, dto.length() as u32))
+        Some(self.submit_receive(index, Operation::Receive, dto, dto.length() as u32))
     }
 
     #[inline(never)]
@@ -313,7 +321,7 @@ impl<T: Transport> Ia<T> {
             self.flush_receive(index, &wqe);
             return Ok(());
         }
-        self.submit_receive(index, dto, length)?;
+        self.submit_receive(index, ep.receive_operation(), dto, length)?;
         let ep = &mut self.eps[index];
         if ep.is_modifiable() && dto.segments.len() > 1 {
             ep.scattered
@@ -328,15 +336,20 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline(always)]
-    fn submit_receive(&mut self, index: usize, dto: DtoArgs<'_>, length: u32) -> Result<()> {
+    fn submit_receive(
+        &mut self,
+        index: usize,
+        operation: Operation,
+        dto: DtoArgs<'_>,
+        length: u32,
+    ) -> Result<()> {
         let ep = &mut self.eps[index];
         let qp = ep
             .qp
             .as_mut()
             .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
         let wr_id = ep.receives.next;
-        ep.receives
-            .record(Wqe::new(Operation::Receive, &dto, length));
+        ep.receives.record(Wqe::new(operation, &dto, length));
         if let Err(error) = self.transport.post_recv(qp, wr_id, dto.segments) {
             let (pz, wqe) = (ep.setup.pz, ep.receives.unrecord());
             return Err(self.post_refused(error, pz, wqe, dto.further_segments()));

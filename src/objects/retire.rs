@@ -23,7 +23,8 @@ impl<T: Transport> Ep<T> {
         // A `WrId` holds its queue's type, so one of any other type matches neither work queue.
         if wc.wr_id.wq_type() != WqType::Send {
             let wqe = *self.receives.oldest_as(wc.wr_id)?;
-            is_wanted(self.receives.evd).then(|| self.receives.drop_oldest())?;
+            let is_ordinary = wqe.operation == Operation::Receive;
+            (is_ordinary && is_wanted(self.receives.evd)).then(|| self.receives.drop_oldest())?;
             let (status, opcode) = (DAT_DTO_SUCCESS, RecvOpcode::Send);
             return Some(self.retired_receive(
                 &wqe,
@@ -65,10 +66,11 @@ impl<T: Transport> Ep<T> {
 
     #[inline(always)]
     pub(super) fn retired_receive(&mut self, wqe: &Wqe, wc: Wc) -> Retired {
-        let (mut operation, mut extra, mut length) = (Operation::Receive, 0, 0);
+        let (mut operation, mut extra, mut length) = (wqe.operation, 0, 0);
         if wc.status == DAT_DTO_SUCCESS {
             let counter;
             (operation, extra, counter) = match wc.opcode {
+                _ if operation == Operation::ReceiveDatagram => (operation, 0, DCNT_EP_RECV_UD),
                 RecvOpcode::Send => (Operation::Receive, 0, DCNT_EP_RECV),
                 RecvOpcode::SendWithImmediate(data) => {
                     (Operation::ReceiveWithImmediate, data, DCNT_EP_RECV_IMM)

@@ -6,7 +6,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Access, Extent, Sge, Transport},
+    transport::{Access, Extent, QpType, Sge, Transport},
 };
 
 pub struct Rmr<T: Transport> {
@@ -84,6 +84,7 @@ impl<T: Transport> Ia<T> {
             self.lmrs[lmr].confine_to_lock()?;
         }
         let (ep, handle) = (bind.ep, self.rmrs[index].handle);
+        self.ensure_service(ep, QpType::Rc)?;
         let dto = DtoArgs {
             segments: &[bind.range],
             cookie: bind.cookie,

@@ -152,6 +152,7 @@ impl Catalog {
                 device: None,
                 port: 0,
                 transport,
+                wire: None,
                 thread_safe: true,
             };
             self.add_unless_defined(Some(Entry::without_line(adapter, Origin::BuiltIn)));

@@ -1,11 +1,16 @@
 //! What we know of OFA DAPL's libraries and stock names, so that old sites work unchanged.
 
-use crate::adapter::{Adapter, TransportKind};
+use crate::adapter::{Adapter, TransportKind, Wire};
 use crate::{host, settings};
 
-/// These find their device by IP address, and ignore the port of their line.
-const CMA_LIBRARIES: [&str; 2] = ["libdaplofa", "libdaplcma"];
-const PORT_LIBRARIES: [&str; 4] = ["libdaploscm", "libdaploucm", "libdaplscm", "libdaplucm"];
+const LIBRARIES: [(&str, Wire); 6] = [
+    ("libdaplofa", Wire::Cma),
+    ("libdaplcma", Wire::Cma),
+    ("libdaploscm", Wire::Scm),
+    ("libdaplscm", Wire::Scm),
+    ("libdaploucm", Wire::Ucm),
+    ("libdaplucm", Wire::Ucm),
+];
 /// The Xeon Phi proxy, which we do not stand in for.
 const MCM_LIBRARY: &str = "libdaplomcm";
 
@@ -16,10 +21,18 @@ const STOCK_DEVICES: [&str; 12] = [
 
 /// The adapter that we serve in place of a line's library, if that is one of OFA's.
 pub fn stand_in(library_stem: &str, adapter: Adapter) -> Option<Adapter> {
-    if CMA_LIBRARIES.contains(&library_stem) {
-        return Some(Adapter { port: 0, ..adapter });
-    }
-    PORT_LIBRARIES.contains(&library_stem).then_some(adapter)
+    let wire = wire_of(library_stem)?;
+    Some(Adapter {
+        // cma finds its device by IP address, and ignores the port of its line.
+        port: if wire == Wire::Cma { 0 } else { adapter.port },
+        wire: Some(wire),
+        ..adapter
+    })
+}
+
+fn wire_of(library_stem: &str) -> Option<Wire> {
+    let known = LIBRARIES.iter().find(|(stem, _)| *stem == library_stem);
+    known.map(|&(_, wire)| wire)
 }
 
 /// Whether the user wants us to serve OFA's lines even where its libraries are installed.
@@ -30,9 +43,7 @@ pub fn always_stand_in() -> bool {
 /// Whether this is a stock line for a device that is not here. OFA's providers would print their
 /// own complaint about each, and ask the name server for a host called `ib0`.
 pub fn is_dead_line(library_stem: &str, device: &str) -> bool {
-    let is_ofa = CMA_LIBRARIES.contains(&library_stem)
-        || PORT_LIBRARIES.contains(&library_stem)
-        || library_stem == MCM_LIBRARY;
+    let is_ofa = wire_of(library_stem).is_some() || library_stem == MCM_LIBRARY;
     let without_alias = device.split_once(':').map_or(device, |(device, _)| device);
     let family = without_alias.trim_end_matches(|c: char| c.is_ascii_digit());
     is_ofa && family != without_alias && STOCK_DEVICES.contains(&family) && !is_present(device)
@@ -51,8 +62,19 @@ pub fn stock_adapter(name: &str) -> Option<Adapter> {
         device: Some(device),
         port,
         transport: TransportKind::Verbs,
+        wire: stock_wire(name, port),
         thread_safe: true,
     })
+}
+
+/// A name with a `port` is scm's, unless a letter follows that. We have no wire for the Xeon Phi's.
+fn stock_wire(name: &str, port: u8) -> Option<Wire> {
+    match (port, name.chars().last()) {
+        (0, _) => Some(Wire::Cma),
+        (_, Some('u')) => Some(Wire::Ucm),
+        (_, Some('m')) => None,
+        _ => Some(Wire::Scm),
+    }
 }
 
 /// The device and port in a stock name.
@@ -101,6 +123,28 @@ mod tests {
             );
         }
         assert_eq!(stock_device("ib0"), None);
+    }
+
+    #[test]
+    fn a_stock_name_or_line_gets_the_wire_that_it_names() {
+        for (name, wire) in [
+            ("ofa-v2-lo", Some(Wire::Cma)),
+            ("ofa-v2-cma-roe-lo", Some(Wire::Cma)),
+            ("ofa-v2-lo-1", Some(Wire::Scm)),
+            ("ofa-v2-lo-2s", Some(Wire::Scm)),
+            ("ofa-v2-scm-roe-lo-1", Some(Wire::Scm)),
+            ("OpenIB-lo-1", Some(Wire::Scm)),
+            ("ofa-v2-lo-1u", Some(Wire::Ucm)),
+            ("ofa-v2-lo-1m", None),
+        ] {
+            assert_eq!(stock_adapter(name).unwrap().wire, wire, "{name}");
+        }
+        let line = Adapter::from_parameters("old", "mlx4_0 2", true).unwrap();
+        let served = |stem| stand_in(stem, line.clone()).map(|it| (it.wire.unwrap(), it.port));
+        assert_eq!(served("libdaplofa"), Some((Wire::Cma, 0)));
+        assert_eq!(served("libdaploscm"), Some((Wire::Scm, 2)));
+        assert_eq!(served("libdaploucm"), Some((Wire::Ucm, 2)));
+        assert_eq!(served("libdaplomcm"), None);
     }
 
     #[test]

@@ -18,7 +18,6 @@ pub use conf::Version;
 pub use entry::{Entry, Origin, Server};
 pub use exports::v2::*;
 pub use listing::{intel_mpi_adapter, open_mpi_adapter};
-pub use open::no_datagrams;
 
 use crate::abi::{DAT_CLASS_ERROR, DAT_RETURN, DAT_RETURN_SUBTYPE, DAT_RETURN_TYPE};
 

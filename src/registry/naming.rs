@@ -1,6 +1,6 @@
 //! The variables by which a job names adapters to its MPI library.
 
-use crate::settings;
+use crate::{rank, settings};
 
 const DEVICE: &str = "I_MPI_DEVICE";
 const PROVIDER: &str = "I_MPI_DAPL_PROVIDER";
@@ -45,17 +45,9 @@ fn first_in(variable: &'static str) -> Option<Naming> {
     in_variable(variable).into_iter().next()
 }
 
-/// The variable that has Intel MPI ask for datagram endpoints.
-pub fn asking_for_datagrams() -> Option<&'static str> {
-    let variables = ["I_MPI_DAPL_UD", "I_MPI_DAPL_UD_RDMA_MIXED"];
-    variables
-        .into_iter()
-        .find(|variable| settings::is_enabled(variable))
-}
-
 /// The adapter that Intel MPI insists on. With none it chooses from the list.
 pub fn obeyed_by_intel_mpi() -> Option<Naming> {
-    if asking_for_datagrams().is_some() {
+    if rank::asking_for_datagrams().is_some() {
         return first_in(UD_PROVIDER);
     }
     let in_device = || first_in(DEVICE).filter(|_| settings::text("I_MPI_FABRICS").is_none());

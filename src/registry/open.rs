@@ -206,18 +206,6 @@ pub fn explain_unlisted_adapter(api: Api) {
     }
 }
 
-/// Intel MPI closes an adapter that has none, and does not say why.
-pub fn explain_missing_datagrams() {
-    if let Some(variable) = naming::asking_for_datagrams() {
-        log::error!(target: REGISTRY, "dat_ia_open: {}", no_datagrams(variable));
-    }
-}
-
-/// "cause; remedy".
-pub fn no_datagrams(variable: &str) -> String {
-    format!("{variable} asks for datagram endpoints, which this library lacks; unset it")
-}
-
 /// OFA's providers return a bare status on a host with no device.
 pub fn explain_foreign_failure(name: &str) {
     let is_ofas = super::find(name).is_some_and(|entry| entry.adapter().is_some());

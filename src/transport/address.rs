@@ -40,6 +40,10 @@ impl IaAddress {
 pub trait Addressing {
     /// The adapter's own address, with `qualifier` in it if it has room for one.
     fn local(&self, qualifier: u64) -> IaAddress;
+    /// Whether the first 16 bytes of an `AF_INET6` address are all that is needed of it.
+    fn is_whole(&self, _start: &IaAddress) -> bool {
+        false
+    }
     /// Checks that `address` is one to connect to, and returns it as queries are to show it.
     fn remote(&self, address: &IaAddress, qualifier: u64) -> Result<IaAddress>;
     /// The qualifier that is in `address`, or 0.

@@ -1,6 +1,6 @@
 //! The seam for connections. A connection manager (CM) readies a transport's queue pairs.
 
-use super::{Addressing, IaAddress, LastWr, Transport};
+use super::{Addressing, IaAddress, LastWr, QpType, Transport};
 use crate::error::Result;
 use std::{borrow::Cow, time::Instant};
 
@@ -27,6 +27,8 @@ pub struct CmDescription {
     pub accept_data: usize,
     /// The most that a reject carries.
     pub reject_data: usize,
+    /// Whether it makes address handles, and so whether there are UD queue pairs.
+    pub datagrams: bool,
 }
 
 /// Where to connect, and on what terms.
@@ -35,7 +37,14 @@ pub struct ConnectParam<'a> {
     pub address: &'a IaAddress,
     /// What the peer listens on.
     pub qualifier: u64,
-    /// Within `CmDescription::connect_data`.
+    /// Our side.
+    pub offer: Offer<'a>,
+}
+
+/// One side's terms, in a connect or an accept.
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    /// Within the limit in `CmDescription`.
     pub private_data: &'a [u8],
     /// How many reads and atomics may be in flight towards us.
     pub reads_in: u32,
@@ -57,18 +66,21 @@ pub trait Cm<T: Transport>: Send {
 
     /// On success one `Established` or `Ended` follows, and after the first, one `Ended`.
     /// Only a lack of resources is an error: a bad route is an `Ended`.
+    ///
+    /// A UD queue pair has any number of handshakes. Each is over with a `Resolved` or an `Ended`.
     fn connect(&mut self, transport: &mut T, qp: &T::Qp, param: ConnectParam<'_>)
     -> Result<ConnId>;
     /// Prints `problem` with both ends of a connect that is under way, and what may cure it.
     fn report_attempt(&self, conn: ConnId, problem: &str);
     /// Answers a request. Events follow as for `connect`, and any failure is an `Ended`.
-    fn accept(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, private_data: &[u8]);
+    fn accept(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, offer: Offer<'_>);
     /// Answers a request. `None` is a refusal by the provider, not by the consumer.
     fn reject(&mut self, transport: &mut T, conn: ConnId, private_data: Option<&[u8]>);
 
     /// Finishes the posted requests, up to `last_wr`, and then closes. `Ended` follows.
     fn disconnect(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, last_wr: Option<LastWr>);
     /// Forgets a connection, and ends it at once if it has not ended. `QpOps::flush` follows.
+    /// For a UD queue pair it only withdraws a handshake that is not over.
     fn abort(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp);
 
     /// The transport has news of a connection's queue pair.
@@ -77,6 +89,8 @@ pub trait Cm<T: Transport>: Send {
     fn serve_control(&mut self, transport: &mut T, token: u64);
     /// As `Transport::serve_timers`, which follows.
     fn serve_timers(&mut self, transport: &mut T, now: Instant);
+    /// As `Transport::announce_exit`, which follows.
+    fn announce_exit(&mut self, _transport: &mut T) {}
 }
 
 /// What a CM waits to hear of a queue pair.
@@ -96,6 +110,8 @@ pub struct ConnRequest {
     pub address: IaAddress,
     /// The peer's.
     pub qualifier: u64,
+    /// That of the peer's queue pair.
+    pub qp_type: QpType,
     /// What the peer's consumer sent.
     pub private_data: Vec<u8>,
 }
@@ -113,7 +129,16 @@ pub enum CmEvent {
         /// Empty on the passive side.
         private_data: Vec<u8>,
     },
-    /// The connection, or the attempt at it, is over.
+    /// A UD handshake has made an address handle, which has the same name.
+    Resolved {
+        /// The handshake.
+        conn: ConnId,
+        /// The peer's.
+        qp_num: u32,
+        /// Empty on the passive side.
+        private_data: Vec<u8>,
+    },
+    /// The connection, or the attempt at it, is over. An address handle outlives this.
     Ended(ConnId, Ending),
 }
 

@@ -1,6 +1,6 @@
 //! The conventions of the reference's cma provider: IP addresses, ports, and private data.
 
-use super::{Addressing, ConnId, ConnRequest, Ending, IaAddress, Remote};
+use super::{Addressing, ConnId, ConnRequest, Ending, IaAddress, QpType, Remote};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -73,6 +73,7 @@ pub fn request(conn: ConnId, peer: SocketAddr, private_data: Vec<u8>) -> Box<Con
         conn,
         address: encode(peer),
         qualifier: peer.port().into(),
+        qp_type: QpType::Rc,
         private_data,
     })
 }
@@ -88,7 +89,7 @@ struct IpAddress {
     scope: u32,
 }
 
-fn encode(address: SocketAddr) -> IaAddress {
+pub fn encode(address: SocketAddr) -> IaAddress {
     let mut fields = IpAddress {
         port: address.port().into(),
         ..IpAddress::default()

@@ -16,8 +16,10 @@ mod event;
 mod limits;
 #[deny(missing_docs)]
 mod memory;
+pub mod native;
 #[deny(missing_docs)]
 mod queues;
+mod sockets;
 pub mod soft;
 #[cfg(feature = "verbs")]
 pub mod verbs;
@@ -32,7 +34,11 @@ pub use memory::*;
 pub use queues::*;
 pub use work::*;
 
-use crate::{adapter::Adapter, error::Result, sys::Reactor};
+use crate::{
+    adapter::{Adapter, Api},
+    error::Result,
+    sys::Reactor,
+};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -78,4 +84,4 @@ pub struct Opened<T: Transport> {
 }
 
 /// Opens an adapter, and gives the reactor its descriptors.
-pub type Open<T> = fn(&Adapter, Arc<Reactor>) -> Result<Opened<T>>;
+pub type Open<T> = fn(&Adapter, Api, Arc<Reactor>) -> Result<Opened<T>>;

@@ -1,6 +1,6 @@
 //! The seam for queues: completion queues (CQ), shared receive queues (SRQ) and queue pairs (QP).
 
-use super::{Depth, LastWr, MrOps, PostError, Posted, SendWr, Sge, Wc, WrId};
+use super::{ConnId, Depth, LastWr, MrOps, PostError, Posted, SendWr, Sge, Wc, WrId};
 use crate::error::Result;
 
 /// Which completions must be delivered though nobody polls.
@@ -68,8 +68,19 @@ pub trait SrqOps: MrOps {
     fn destroy_srq(&mut self, srq: Self::Srq);
 }
 
+/// A queue pair's service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpType {
+    /// A reliable connection.
+    Rc,
+    /// Unreliable datagrams, to and from any number of peers.
+    Ud,
+}
+
 /// What a queue pair is made from.
 pub struct QpInitAttr<'a, T: QpOps> {
+    /// `Ud` only where `CmDescription::datagrams` says so, and never with an SRQ.
+    pub qp_type: QpType,
     /// For its events.
     pub context: usize,
     /// Whose memory it may use.
@@ -99,7 +110,8 @@ pub trait QpOps: CqOps + SrqOps + Sized {
     fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(Self::Qp, u32)>;
     /// What `Wc::qp_num` holds for the receives that `qp` takes from an SRQ.
     fn qp_num(&self, qp: &Self::Qp) -> u32;
-    /// It is connected, and the request is within its depth and the device's `Limits`.
+    /// It is connected, or for an `Opcode::Datagram` of type `Ud`. The request is within its depth
+    /// and the device's `Limits`.
     fn post_send(&mut self, qp: &mut Self::Qp, request: SendWr<'_>) -> Result<Posted, PostError>;
     /// The receive is within its depth.
     fn post_recv(
@@ -116,4 +128,6 @@ pub trait QpOps: CqOps + SrqOps + Sized {
     fn flush(&mut self, qp: &mut Self::Qp, last_wr: Option<LastWr>);
     /// It has been flushed.
     fn destroy_qp(&mut self, qp: Self::Qp);
+    /// Lets go of the address handle that a handshake has made, if it has. Posted datagrams still leave.
+    fn destroy_ah(&mut self, ah: ConnId);
 }

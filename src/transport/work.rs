@@ -1,6 +1,10 @@
 //! Posted work and its completions, as they cross the seam.
 
+use super::ConnId;
 use crate::abi::*;
+
+/// A received datagram starts this far into its buffer, behind the room for a global route header.
+pub const GRH_BYTES: u32 = 40;
 
 /// A scatter/gather element: a range of registered memory, laid out as `DAT_LMR_TRIPLET` and `ibv_sge`.
 /// It is packed, so that a consumer's unaligned list can be used where it is.
@@ -24,6 +28,15 @@ pub struct Remote {
     pub key: u32,
 }
 
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    /// The handshake that made the address handle.
+    pub ah: ConnId,
+    /// Any UD queue pair of that peer's.
+    pub qp_num: u32,
+}
+
 /// What a request does.
 #[derive(Clone, Copy, Debug)]
 pub enum Opcode {
@@ -31,6 +44,8 @@ pub enum Opcode {
     Send,
     /// A send that also revokes this key at the peer.
     SendAndInvalidate(u32),
+    /// A send of at most the MTU, which is lost if it finds no receive.
+    Datagram(Destination),
     /// An RDMA write to this place.
     Write(Remote),
     /// A write that also consumes a receive. The value is never byte-swapped.

@@ -81,7 +81,7 @@ pub fn size(text: &str) -> Result<usize, String> {
 /// Serves other hosts.
 pub fn listen(peer: &Peer, output: &Output) -> Result<ExitCode> {
     let ia = catalog::open(&peer.adapter)?;
-    let (address, port) = (ia.describe()?.address.ip(), peer.port);
+    let (address, port) = (ia.describe()?.ip_address(), peer.port);
     let listener = ia.listen(Some(port.into()));
     let listener = listener.map_err(|error| {
         format!("cannot listen on port {port}: {error}; choose another with --port")
@@ -90,7 +90,7 @@ pub fn listen(peer: &Peer, output: &Output) -> Result<ExitCode> {
     output.document(&json!({ "adapter": peer.adapter, "address": address, "port": port }));
     loop {
         let request = listener.next()?;
-        let client = request.from.ip();
+        let client = request.from.host();
         match serve(&ia, request, peer.timeout) {
             Ok(count) => output.progress(format_args!("answered {count} messages from {client}")),
             Err(error) if peer.once => return Err(format!("client {client}: {error}").into()),
@@ -147,7 +147,7 @@ fn serve(ia: &Ia, request: Request, timeout: Duration) -> Result<u64> {
 
 pub struct Client<'ia> {
     /// The server's address.
-    pub server: std::net::IpAddr,
+    pub server: String,
     endpoint: Endpoint<'ia>,
     window: Window,
     timeout: Duration,
@@ -173,7 +173,7 @@ impl<'ia> Client<'ia> {
                 (Address(address), qualifier, Some(child))
             }
         };
-        let server = address.ip();
+        let server = address.host();
         let greeting = [GREETING, &u32::try_from(size)?.to_be_bytes()].concat();
         let reply = endpoint.connect(address, qualifier, &greeting, peer.timeout);
         let reply = reply.map_err(|error| {
@@ -264,10 +264,10 @@ impl<'ia> Client<'ia> {
 
 /// The address of `host`, in the adapter's own family if it has one.
 fn resolve(ia: &Ia, host: &str) -> Result<Address> {
-    let own = ia.describe()?.address.ip();
+    let is_ipv4 = !ia.describe()?.ip_address().contains(':');
     let found = (host, 0).to_socket_addrs();
     let found = found.map_err(|error| format!("cannot find the host {host:?}: {error}"))?;
-    let best = found.min_by_key(|address| address.is_ipv4() != own.is_ipv4());
+    let best = found.min_by_key(|address| address.is_ipv4() != is_ipv4);
     Ok(best
         .ok_or_else(|| format!("{host:?} has no address"))?
         .into())

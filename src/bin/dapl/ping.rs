@@ -40,7 +40,7 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
     }
     let ia = catalog::open(&peer.adapter)?;
     let client = Client::connect(&ia, peer, *size)?;
-    let server = client.server;
+    let server = &client.server;
 
     let (mut least, mut most, mut total) = (f64::INFINITY, 0f64, 0.0);
     let mut last_shown = Instant::now();

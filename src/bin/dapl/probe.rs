@@ -91,6 +91,9 @@ fn gather(
                     remedy: fault.remedy,
                 })?;
                 note("device", placement.place);
+                if let Some(wire) = placement.wire {
+                    note("wire", wire.to_string());
+                }
                 if let Some(caution) = host::caution(&adapter) {
                     note("warning", caution.to_string());
                 }
@@ -196,7 +199,7 @@ fn examine(options: &Options) -> Result<Value> {
         client.verify(SIZE, "an RDMA write or read")?;
     }
     Ok(json!({
-        "address": description.address.ip(),
+        "address": description.address.host(),
         "limits": Value::from_iter(description.limits),
         "attributes": Value::from_iter(description.attributes),
     }))

@@ -7,9 +7,7 @@ use crate::abi::*;
 use crate::adapter::{Adapter, Api};
 use crate::messages::{self, REGISTRY};
 use crate::registry::foreign::{self, Key, Lease, Registered};
-use crate::registry::open::{
-    Served, explain_foreign_failure, explain_missing_datagrams, explain_unlisted_adapter, resolve,
-};
+use crate::registry::open::{Served, explain_foreign_failure, explain_unlisted_adapter, resolve};
 use crate::registry::{Version, failure, handles, listing};
 use crate::status_names::status_names;
 use crate::sys::NoCancel;
@@ -89,7 +87,6 @@ pub unsafe fn open(
             }
         };
         match (&served, status) {
-            (Served::Ours(_), DAT_SUCCESS) => explain_missing_datagrams(),
             (Served::Ours(_), _) | (_, DAT_SUCCESS) => {}
             (Served::Foreign(_), _) => explain_foreign_failure(&wanted.name),
         }

@@ -1,7 +1,9 @@
 //! The devices that libibverbs has a driver for.
 
-use rdma_sys::{ibv_device, ibv_free_device_list, ibv_get_device_list, ibv_get_device_name};
+use rdma_sys::*;
 use std::{ffi::CStr, io, ptr::NonNull};
+
+pub const LINK_LAYER_ETHERNET: u8 = 2;
 
 pub struct VerbsDevices {
     list: NonNull<*mut ibv_device>,
@@ -27,6 +29,24 @@ impl VerbsDevices {
             let name = CStr::from_ptr(ibv_get_device_name(device));
             (device, name.to_string_lossy().into_owned())
         })
+    }
+
+    /// `false` also for a port that cannot be queried.
+    pub fn is_infiniband(&self, name: &str, port_num: u8) -> bool {
+        let Some((device, _)) = self.iter().find(|(_, other)| other == name) else {
+            return false;
+        };
+        // SAFETY: the list keeps the device, the query only fills plain data, and the context is ours.
+        unsafe {
+            let (context, mut port) =
+                (ibv_open_device(device), std::mem::zeroed::<ibv_port_attr>());
+            if context.is_null() {
+                return false;
+            }
+            let status = ibv_query_port(context, port_num, (&raw mut port).cast());
+            ibv_close_device(context);
+            status == 0 && port.link_layer != LINK_LAYER_ETHERNET
+        }
     }
 }
 

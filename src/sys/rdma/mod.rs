@@ -2,9 +2,11 @@
 
 #[cfg(feature = "verbs")]
 mod devices;
+#[cfg(feature = "verbs")]
+pub mod ip_cm;
 
 #[cfg(feature = "verbs")]
-pub use devices::VerbsDevices;
+pub use devices::{LINK_LAYER_ETHERNET, VerbsDevices};
 
 use std::ops::RangeInclusive;
 

@@ -101,6 +101,7 @@ impl Soft {
         ] {
             self.timers.cancel(timer(index));
         }
+        self.discard_if_for_datagrams(index);
         let qp = &mut self.qps[index];
         qp.phase = Phase::Ended;
         // `objects` flushes the endpoint's own receives, but cannot know who holds a shared one.

@@ -6,7 +6,7 @@ use super::{
     link::Link,
     message::{CloseReason, NOWHERE},
 };
-use crate::transport::{Ending, Opcode};
+use crate::transport::{Ending, Opcode, QpOps};
 use std::time::Duration;
 
 /// A silent peer is found at most this fraction of the timeout late.
@@ -25,6 +25,8 @@ pub enum Timer {
     Flush(usize),
     /// The peer has not closed in its turn.
     Answer(usize),
+    /// It has carried datagrams, and has been shut.
+    Discard(usize),
     /// Of a lingering socket.
     Linger(usize),
     CheckPeers,
@@ -54,6 +56,7 @@ impl Soft {
                 self.close_for(index, CloseReason::Lost("the peer has not taken our last messages; see that it runs and posts receives"));
             }
             Timer::Answer(index) => self.end(index, Ending::Closed),
+            Timer::Discard(index) => self.destroy_qp(index),
             Timer::Linger(index) => {
                 // Our close is stuck behind data that the peer does not take, so reset instead.
                 let _ = self.lingering[index]

@@ -5,10 +5,7 @@
 
 use super::{message::TerminateCode, span::Span};
 use crate::transport::{Access, Extent, Remote, Sge};
-use rand_chacha::{
-    ChaCha8Rng,
-    rand_core::{RngCore, SeedableRng},
-};
+use rand_chacha::{ChaCha8Rng, rand_core::RngCore};
 use std::{
     io,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::*, fence},
@@ -173,11 +170,9 @@ pub struct Issuer {
 
 impl Issuer {
     pub fn new(table: &KeyTable, most_entries: usize) -> io::Result<Self> {
-        let mut seed = [0; 32];
-        rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
         table.mask.store(FIRST_ENTRIES as u32 - 1, Release);
         Ok(Self {
-            random: ChaCha8Rng::from_seed(seed),
+            random: crate::sys::seeded_random()?,
             taken: vec![0; FIRST_ENTRIES / 64],
             live: 0,
             most_entries,

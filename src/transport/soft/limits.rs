@@ -1,6 +1,6 @@
 //! The software transports' limits and settings.
 
-use super::engine::READ_DEPTH;
+use super::engine::{MTU, READ_DEPTH};
 use crate::{
     rank, settings,
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
@@ -44,8 +44,7 @@ pub fn describe(transport_name: &'static str, keys: u32, cm: CmDescription) -> D
         hardware_version: (0, 0),
         firmware_version: (0, 0),
         port: 1,
-        // Programs size their buffers by it, and expect one of InfiniBand's.
-        mtu: 4096,
+        mtu: MTU,
         attributes: Vec::new(),
         limits: Limits {
             endpoints: ENDPOINTS,

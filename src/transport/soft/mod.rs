@@ -4,6 +4,7 @@
 
 mod closing;
 mod cm;
+mod datagram;
 mod engine;
 mod expiry;
 mod keys;
@@ -21,17 +22,16 @@ mod srq;
 mod standby;
 mod standby_policy;
 mod tcp;
-mod timers;
 
 #[cfg(fuzzing)]
 pub use {engine::harness::assert_guards_hold, tcp::harness::assert_splits_agree};
 
 pub use cm::open;
 
-use super::{Transport, TransportEvent};
+use super::{ConnId, Transport, TransportEvent};
 use crate::{
     fifo::Fifo,
-    sys::{Epoll, Reactor, Readiness},
+    sys::{Epoll, Reactor, Readiness, Timers},
 };
 use engine::Common;
 use keys::Issuer;
@@ -40,12 +40,11 @@ use qp::Qp;
 use shared_segment::SharedSegment;
 use slab::Slab;
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     os::fd::AsFd,
     sync::Arc,
     time::{Duration, Instant},
 };
-use timers::Timers;
 
 /// Closing the adapter waits no longer for peers to take what we have completed.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(1);
@@ -67,6 +66,8 @@ pub struct Soft {
     /// Numbers PDs and connections, so that a freed one's keys never fit a new one.
     last_name: u32,
     qps: Slab<Qp>,
+    /// The queue pair that carries the datagrams of each address handle, while it can.
+    ahs: BTreeMap<ConnId, usize>,
     /// A connection has closed since the last `catch_up`.
     has_closed_one: bool,
     /// How many links are served when their sockets are ready, and how many ring the doorbell.
@@ -102,12 +103,14 @@ impl Soft {
             common: Common {
                 shared_segment,
                 srqs: Slab::new(),
+                ud_qps: BTreeMap::new(),
                 wcs: Fifo::new(1024),
                 deferred: Vec::with_capacity(16),
                 messages: 0,
             },
             last_name: 0,
             qps: Slab::new(),
+            ahs: BTreeMap::new(),
             has_closed_one: false,
             socket_links: 0,
             doorbell_links: 0,
@@ -133,6 +136,10 @@ impl Soft {
 impl Drop for Soft {
     fn drop(&mut self) {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        // Only those that carry datagrams are left.
+        for index in Vec::from_iter(self.qps.iter().map(|(index, _)| index)) {
+            self.shut(index);
+        }
         let start = Instant::now();
         for (_, lingering) in &self.lingering {
             while !lingering.is_finished() && start.elapsed() < CLOSING_PATIENCE {

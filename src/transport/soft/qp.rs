@@ -2,6 +2,7 @@
 
 use super::{
     Soft,
+    datagram::{FIRST_UD, ud_qp_num},
     engine::{InboundState, Outbound, Receives},
     expiry::Timer,
     keys::Scope,
@@ -12,8 +13,8 @@ use crate::{
     error::Result,
     sys::Readiness,
     transport::{
-        CmEvent, ConnId, Depth, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, SendWr, Sge,
-        TransportEvent, WrId,
+        CmEvent, ConnId, Depth, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType,
+        SendWr, Sge, TransportEvent, WrId,
     },
 };
 use std::{io, time::Duration};
@@ -40,6 +41,8 @@ pub enum Phase {
 pub struct Qp {
     /// What its events name, from its connect or accept on.
     pub conn: ConnId,
+    /// Where it carries datagrams, that of the peer's UD queue pair.
+    pub peer_qp_num: Option<u32>,
     pub phase: Phase,
     pub link: Option<AnyLink>,
     pub outbound: Outbound,
@@ -61,39 +64,17 @@ impl QpOps for Soft {
     type Qp = usize;
 
     fn create_qp(&mut self, attr: QpInitAttr<'_, Self>) -> Result<(usize, u32)> {
-        let scope = Scope {
-            pd: *attr.pd,
-            connection: self.new_name(),
+        let qp = match attr.qp_type {
+            QpType::Rc => self.add_qp(*attr.pd, [attr.requests, attr.receives], attr.srq.copied()),
+            QpType::Ud => {
+                let qp_num = self.new_name() % FIRST_UD as u32;
+                let receives = Receives::new(*attr.pd, attr.receives);
+                self.common.wcs.reserve(attr.receives.posts as usize);
+                self.common.ud_qps.insert(qp_num, receives);
+                FIRST_UD + qp_num as usize
+            }
         };
-        let receives = match attr.srq.map(|&srq| &self.common.srqs[srq]) {
-            Some(srq) => Receives::new(
-                srq.receives.scope.pd,
-                Depth {
-                    posts: 1,
-                    ..srq.depth
-                },
-            ),
-            None => Receives::new(scope.pd, attr.receives),
-        };
-        let wcs = Outbound::most_pending(attr.requests) + attr.receives.posts as usize;
-        self.common.wcs.reserve(wcs);
-        self.polling.reserve(self.qps.len() + 1);
-        self.rendezvous_qps.reserve(self.qps.len() + 1);
-        self.midway.reserve(self.qps.len() + 1);
-        let index = self.qps.insert(Qp {
-            conn: ConnId::default(),
-            phase: Phase::Idle,
-            link: None,
-            outbound: Outbound::new(scope, attr.requests),
-            progress: InboundState::default(),
-            receives,
-            srq: attr.srq.copied(),
-            is_stalled: false,
-            is_unfinished: false,
-            has_rendezvous: false,
-            midway: Midway::No,
-        });
-        Ok((index, attr.requests.posts))
+        Ok((qp, attr.requests.posts))
     }
 
     fn qp_num(&self, &index: &usize) -> u32 {
@@ -110,6 +91,9 @@ impl QpOps for Soft {
         if !self.is_on_standby {
             self.standby_policy
                 .note_request(matches!(request.opcode, Opcode::Write(_)));
+        }
+        if let Opcode::Datagram(to) = request.opcode {
+            return self.post_datagram(index, to, &{ request });
         }
         let qp = &mut self.qps[index];
         // With no link it has just ended, and `objects` is about to flush it.
@@ -131,7 +115,9 @@ impl QpOps for Soft {
         wr_id: WrId,
         segments: &[Sge],
     ) -> Result<(), PostError> {
-        let qp = &mut self.qps[index];
+        let Some(qp) = self.qps.get_mut(index) else {
+            return self.post_datagram_receive(index, wr_id, segments);
+        };
         qp.receives
             .post(self.common.shared_segment.memory(), wr_id, segments)?;
         if qp.is_stalled {
@@ -141,6 +127,10 @@ impl QpOps for Soft {
     }
 
     fn flush(&mut self, &mut index: &mut usize, _: Option<LastWr>) {
+        if let Some(qp_num) = ud_qp_num(index) {
+            self.common.ud_qps.remove(&qp_num);
+            return;
+        }
         // A device would have placed what has arrived, and its sender thinks it sent.
         if matches!(self.qps[index].phase, Phase::Open) {
             self.serve_socket(index, Readiness::IN);
@@ -149,13 +139,62 @@ impl QpOps for Soft {
     }
 
     fn destroy_qp(&mut self, index: usize) {
-        if self.qps.remove(index).has_rendezvous {
+        if self
+            .qps
+            .try_remove(index)
+            .is_some_and(|qp| qp.has_rendezvous)
+        {
             self.rendezvous_qps.retain(|&other| other != index);
         }
+    }
+
+    fn destroy_ah(&mut self, ah: ConnId) {
+        self.release(ah);
     }
 }
 
 impl Soft {
+    pub(super) fn add_qp(
+        &mut self,
+        pd: u32,
+        [requests, receives]: [Depth; 2],
+        srq: Option<usize>,
+    ) -> usize {
+        let scope = Scope {
+            pd,
+            connection: self.new_name(),
+        };
+        let own = match srq.map(|srq| &self.common.srqs[srq]) {
+            Some(srq) => Receives::new(
+                srq.receives.scope.pd,
+                Depth {
+                    posts: 1,
+                    ..srq.depth
+                },
+            ),
+            None => Receives::new(scope.pd, receives),
+        };
+        let wcs = Outbound::most_pending(requests) + receives.posts as usize;
+        self.common.wcs.reserve(wcs);
+        self.polling.reserve(self.qps.len() + 1);
+        self.rendezvous_qps.reserve(self.qps.len() + 1);
+        self.midway.reserve(self.qps.len() + 1);
+        self.qps.insert(Qp {
+            conn: ConnId::default(),
+            peer_qp_num: None,
+            phase: Phase::Idle,
+            link: None,
+            outbound: Outbound::new(scope, requests),
+            progress: InboundState::default(),
+            receives: own,
+            srq,
+            is_stalled: false,
+            is_unfinished: false,
+            has_rendezvous: false,
+            midway: Midway::No,
+        })
+    }
+
     /// The peer takes `read_depth` reads at once, and perhaps gives receipts.
     pub(super) fn attach(
         &mut self,
@@ -206,10 +245,18 @@ impl Soft {
     pub(super) fn establish(&mut self, index: usize, qualifier: u64, private_data: Vec<u8>) {
         let qp = &mut self.qps[index];
         qp.phase = Phase::Open;
-        let established = CmEvent::Established {
-            conn: qp.conn,
-            qualifier,
-            private_data,
+        let conn = qp.conn;
+        let established = match qp.peer_qp_num {
+            Some(qp_num) => CmEvent::Resolved {
+                conn,
+                qp_num,
+                private_data,
+            },
+            None => CmEvent::Established {
+                conn,
+                qualifier,
+                private_data,
+            },
         };
         let is_end = |event: &_| matches!(event, TransportEvent::Cm(CmEvent::Ended(..)));
         let position = self.events.iter().position(is_end);

@@ -77,6 +77,7 @@ impl Soft {
         while let Some(step) = self.common.deferred.pop() {
             match step {
                 Deferred::Revoke(key) => self.revoke(key),
+                Deferred::Released(index) => self.close_if_released(index),
                 Deferred::LowWatermark(srq) => self
                     .events
                     .push_back(AsyncEvent::SrqLimitReached(srq).into()),

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    sys::{heap, rdma::VerbsDevices},
+    sys::{
+        heap,
+        rdma::{LINK_LAYER_ETHERNET, VerbsDevices},
+    },
     transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
 };
 use libloading::os::unix::Library;
@@ -21,8 +24,6 @@ use std::{
     net::Ipv6Addr,
     sync::{Arc, Once},
 };
-
-const LINK_LAYER_ETHERNET: u8 = 2;
 
 /// Kept in each send queue for `InternalWr`s: three, and the invalidations that precede binds.
 pub const SPARE_REQUESTS: u32 = 16;
@@ -40,8 +41,9 @@ pub struct Device {
     pub attributes: ibv_device_attr,
     pub iwarp: bool,
     pub quirks: Quirks,
-    port: ibv_port_attr,
-    gid: Ipv6Addr,
+    pub port: ibv_port_attr,
+    /// The first in the port's table.
+    pub gid: Ipv6Addr,
 }
 
 /// A software device has no card, whose driver sysfs could name.
@@ -93,6 +95,28 @@ impl Device {
         }
     }
 
+    pub fn is_ethernet(&self) -> bool {
+        self.port.link_layer == LINK_LAYER_ETHERNET
+    }
+
+    pub fn gid_at(&self, index: u8) -> io::Result<[u8; 16]> {
+        // SAFETY: the query only fills plain data, whose two members are the same bytes.
+        unsafe {
+            let (raw, mut gid) = (self.context.raw(), blank::<ibv_gid>());
+            check(ibv_query_gid(raw, self.port_num, index.into(), &mut gid)).map(|()| gid.raw)
+        }
+    }
+
+    /// The port's partition keys, by index.
+    pub fn pkeys(&self) -> impl Iterator<Item = u16> {
+        (0..self.port.pkey_tbl_len).map(|index| {
+            let mut key = 0;
+            // SAFETY: the query only fills `key`, which stays invalid if it fails.
+            unsafe { ibv_query_pkey(self.context.raw(), self.port_num, index.into(), &mut key) };
+            u16::from_be(key)
+        })
+    }
+
     fn has(&self, capability: ibv_device_cap_flags) -> bool {
         self.attributes.device_cap_flags & capability.0 != 0
     }
@@ -130,9 +154,9 @@ impl Device {
         Description {
             device_name: self.name.clone(),
             vendor_name: format!("{:#08x}", device.vendor_id),
-            transport_name: match (self.iwarp, self.port.link_layer) {
+            transport_name: match (self.iwarp, self.is_ethernet()) {
                 (true, _) => "iwarp",
-                (_, LINK_LAYER_ETHERNET) => "roce",
+                (_, true) => "roce",
                 _ => "infiniband",
             },
             hardware_version: (device.hw_ver, 0),

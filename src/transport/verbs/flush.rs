@@ -13,8 +13,18 @@ const IWARP_FLUSH_PATIENCE: Duration = Duration::from_millis(20);
 const FLUSH_YIELDS: Duration = Duration::from_micros(200);
 /// A worker that `acknowledges_late` needs a core for this long. A yield does not always give it ours.
 const LAST_ACKNOWLEDGEMENT: Duration = Duration::from_millis(1);
+const SILENT_PEER: &str = "the peer does not answer; check that it runs and that the link is up";
 
 impl Verbs {
+    /// Breaks the connection, some time later, if its peer has gone.
+    pub(super) fn probe(&mut self, qp_num: u32) {
+        let state = self.qps.get_mut(&qp_num);
+        if let Some(state) = state.filter(|it| it.stage == Stage::Connected && !it.is_probed) {
+            let posted = (state.handle).post_nothing(state.post_send, InternalWr::Probe.header());
+            state.is_probed = posted.is_ok();
+        }
+    }
+
     /// `QpEvent::SendQueueDrained` follows, unless the connection ends first.
     pub(super) fn drain_send_queue(&mut self, qp: &Qp) {
         self.enter(qp.qp_num, Stage::Finishing);
@@ -37,6 +47,8 @@ impl Verbs {
             return;
         };
         let finished = wr_id == InternalWr::Finished.wr_id();
+        let is_probe = wr_id == InternalWr::Probe.wr_id();
+        state.is_probed &= !is_probe;
         match status {
             IBV_WC_SUCCESS if finished => {
                 state.requests_finished = true;
@@ -46,6 +58,7 @@ impl Verbs {
             // The request that really failed has been reported, or the peer has closed.
             IBV_WC_WR_FLUSH_ERR if finished => self.end(qp_num, Ending::Closed),
             IBV_WC_SUCCESS | IBV_WC_WR_FLUSH_ERR => {}
+            _ if is_probe => self.end(qp_num, Ending::Broken(SILENT_PEER.into())),
             _ => {
                 let work = match finished {
                     true => "finishing its requests",

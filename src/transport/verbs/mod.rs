@@ -6,6 +6,7 @@ mod async_events;
 mod cm;
 mod comp_channel;
 mod cq;
+mod datagram;
 mod device;
 mod flush;
 mod mr;
@@ -23,7 +24,7 @@ mod tuning;
 
 pub use cm::open;
 
-use super::{Transport, TransportEvent};
+use super::{ConnId, Transport, TransportEvent};
 use crate::{
     error::Result,
     sys::{Reactor, Readiness},
@@ -55,6 +56,7 @@ pub struct Verbs {
     qps: BTreeMap<u32, QpState>,
     /// Takes a new queue pair to INIT, from which on it takes receives.
     to_init: Transition,
+    ahs: BTreeMap<ConnId, Shared<rdma_sys::ibv_ah>>,
     /// The contexts of SRQs, by address.
     srqs: BTreeMap<usize, usize>,
     cq_sets: Slab<CqSet>,
@@ -74,7 +76,12 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    fn new(device: Device, to_init: Transition, reactor: Arc<Reactor>) -> Result<Self> {
+    fn new(
+        device: Device,
+        to_init: Transition,
+        inline_bytes: u32,
+        reactor: Arc<Reactor>,
+    ) -> Result<Self> {
         let watch = || {
             let channel = comp_channel::create(&device.context)?;
             let async_events = device.context.descriptor();
@@ -90,6 +97,7 @@ impl Verbs {
             events: VecDeque::new(),
             qps: BTreeMap::new(),
             to_init,
+            ahs: BTreeMap::new(),
             srqs: BTreeMap::new(),
             cq_sets: Slab::new(),
             unused_sides: None,
@@ -98,7 +106,7 @@ impl Verbs {
             zero_based_mrs: 0,
             device,
             gone: false,
-            tuning: Tuning::from_environment(),
+            tuning: Tuning::from_environment(inline_bytes),
             reactor,
         })
     }

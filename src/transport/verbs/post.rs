@@ -52,6 +52,8 @@ pub enum InternalWr {
     Invalidation,
     /// Follows a write on iWARP.
     Receipt,
+    /// Shows whether the peer of an idle connection is still there. iWARP has none.
+    Probe,
 }
 
 impl InternalWr {
@@ -105,7 +107,7 @@ fn error_of(status: c_int) -> Result<(), PostError> {
 
 /// Some drivers read a first segment wherever the list is not null.
 #[inline(always)]
-fn list_of(segments: &[Sge]) -> *mut ibv_sge {
+pub fn list_of(segments: &[Sge]) -> *mut ibv_sge {
     match segments {
         [] => null_mut(),
         _ => segments.as_ptr().cast_mut().cast(),
@@ -118,7 +120,7 @@ fn has_gaps(segments: &[Sge]) -> bool {
     segments.iter().any(|segment| segment.length == 0)
 }
 
-fn without_gaps(segments: &[Sge]) -> ArrayVec<Sge, MAX_SEGMENTS> {
+pub fn without_gaps(segments: &[Sge]) -> ArrayVec<Sge, MAX_SEGMENTS> {
     let filled = segments.iter().filter(|segment| segment.length != 0);
     filled.copied().collect()
 }
@@ -159,6 +161,7 @@ impl Qp {
                     (*wr).imm_data_invalidated_rkey_union.invalidated_rkey = key;
                     (IBV_WR_SEND_WITH_INV, outbound)
                 }
+                Opcode::Datagram(_) => return Err(PostError::Driver(libc::EINVAL)),
                 Opcode::Write(remote) => {
                     (*wr).wr.rdma = rdma(remote);
                     (IBV_WR_RDMA_WRITE, outbound & unsolicited)
@@ -229,25 +232,30 @@ impl Qp {
         unsafe { post_receive(self.post_receive, self.raw.0, wr_id, segments) }
     }
 
-    /// Posts a request that has no segments.
+    /// Posts a request that lacks only its header.
     pub(super) fn post_prepared(&self, mut wr: ibv_send_wr, header: WrHeader) -> io::Result<()> {
-        (wr.wr_id, wr.send_flags) = (header.wr_id.0, send_flags(header));
+        (wr.wr_id, wr.send_flags) = (header.wr_id.0, wr.send_flags | send_flags(header));
         // SAFETY: the request is complete, and what it names is alive.
         check(unsafe { (self.post_send)(self.raw.0, &mut wr, &mut null_mut()) })
     }
 
-    /// Posts a write of no bytes, which needs no key and which the peer's consumer never sees.
     pub(super) fn post_nothing(&self, header: WrHeader) -> io::Result<()> {
-        // SAFETY: a work request is plain data.
-        let mut request = unsafe { blank::<ibv_send_wr>() };
-        request.opcode = IBV_WR_RDMA_WRITE;
-        // Some adapters refuse a key of 0 all the same.
-        request.wr.rdma = rdma(Remote { address: 0, key: 1 });
-        self.post_prepared(request, header)
+        self.handle.post_nothing(self.post_send, header)
     }
 }
 
 impl Owned<ibv_qp> {
+    /// Posts a write of no bytes, which needs no key and which the peer's consumer never sees.
+    pub(super) fn post_nothing(&self, post_send: PostSend, header: WrHeader) -> io::Result<()> {
+        // SAFETY: a work request is plain data.
+        let mut wr = unsafe { blank::<ibv_send_wr>() };
+        (wr.wr_id, wr.send_flags) = (header.wr_id.0, send_flags(header));
+        // Some adapters refuse a key of 0 all the same.
+        (wr.opcode, wr.wr.rdma) = (IBV_WR_RDMA_WRITE, rdma(Remote { address: 0, key: 1 }));
+        // SAFETY: the request is complete, and the function is the one for this pair.
+        check(unsafe { post_send(self.raw(), &mut wr, &mut null_mut()) })
+    }
+
     pub(super) fn post_receipt(&self, post_send: PostSend, read: ReceiptRead) -> io::Result<()> {
         // SAFETY: a work request is plain data.
         let mut wr = unsafe { blank::<ibv_send_wr>() };

@@ -3,6 +3,7 @@
 use super::{
     Verbs,
     cq::Reservation,
+    datagram::{ready_for_datagrams, transition},
     device::SPARE_REQUESTS,
     owned::{Borrowed, Owned, Parent, Shared, blank, check},
     post::{PostRecv, PostSend},
@@ -13,10 +14,12 @@ use super::{
 use crate::{
     abi::DAT_RESOURCE_TEP,
     error::{Error, Result},
-    transport::{ConnId, LastWr, PostError, Posted, QpInitAttr, QpOps, SendWr, Sge, WrId},
+    transport::{
+        ConnId, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType, SendWr, Sge, WrId,
+    },
 };
 use rdma_sys::*;
-use std::{ffi::c_int, io, sync::Arc};
+use std::{collections::BTreeMap, ffi::c_int, io, sync::Arc};
 
 /// For one `InternalWr`.
 const SPARE_RECEIVES: u32 = 1;
@@ -32,6 +35,7 @@ pub struct Qp {
     pub(super) post_receive: PostRecv<ibv_qp>,
     pub(super) handle: Shared<ibv_qp>,
     pub(super) qp_num: u32,
+    pub(super) qp_type: QpType,
     /// The longest message that it can send inline.
     pub(super) inline_bytes: u32,
     /// For requests, and for receives.
@@ -58,10 +62,7 @@ impl Owned<ibv_qp> {
 
     /// Ends all work on the pair, which then flushes what is left.
     pub fn set_error_state(&self) -> io::Result<()> {
-        // SAFETY: the attributes are plain data.
-        let mut attributes = unsafe { blank::<ibv_qp_attr>() };
-        attributes.qp_state = ibv_qp_state::IBV_QPS_ERR;
-        self.modify(&(attributes, ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int))
+        self.modify(&transition(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0)))
     }
 }
 
@@ -85,7 +86,7 @@ impl QpOps for Verbs {
         };
         let spare_requests = match self.device.has_endpoint_mws() {
             true => SPARE_REQUESTS,
-            false => 2 + u32::from(self.device.iwarp),
+            false => 3,
         };
         let capacity = ibv_qp_cap {
             max_send_wr: attr.requests.posts + spare_requests,
@@ -113,10 +114,13 @@ impl QpOps for Verbs {
             stage: Stage::Unconnected,
             requests_finished: false,
             last_wqe_reached: false,
+            is_probed: false,
             read_order: ReadOrder::new(reordered),
             post_send,
             receipts: HeldWrites::default(),
             scratch: attr.pd.scratch.clone(),
+            pd: attr.pd.handle.clone(),
+            ahs: BTreeMap::new(),
         };
         self.qps.insert(handle.qp_num, state);
         let qp = Qp {
@@ -125,6 +129,7 @@ impl QpOps for Verbs {
             posts_through_kernel: self.device.quirks.posts_through_kernel,
             post_receive,
             qp_num: handle.qp_num,
+            qp_type: attr.qp_type,
             inline_bytes: granted.max_inline_data,
             handle,
             room,
@@ -138,9 +143,10 @@ impl QpOps for Verbs {
 
     #[inline(always)]
     fn post_send(&mut self, qp: &mut Qp, request: SendWr<'_>) -> Result<Posted, PostError> {
-        match self.device.iwarp {
-            true => self.post_on_iwarp(qp, &{ request })?,
-            false => qp.post(request, self.inline_limit(qp))?,
+        match (request.opcode, self.device.iwarp) {
+            (Opcode::Datagram(to), _) => self.post_datagram(qp, to, &{ request })?,
+            (_, true) => self.post_on_iwarp(qp, &{ request })?,
+            (_, false) => qp.post(request, self.inline_limit(qp))?,
         }
         Ok(Posted::Queued)
     }
@@ -160,6 +166,10 @@ impl QpOps for Verbs {
 
     fn destroy_qp(&mut self, qp: Qp) {
         qp.room.into_iter().for_each(|side| self.release(side));
+    }
+
+    fn destroy_ah(&mut self, ah: ConnId) {
+        self.ahs.remove(&ah);
     }
 }
 
@@ -185,7 +195,10 @@ impl Verbs {
                 attributes.recv_cq = receives.raw();
                 attributes.srq = attr.srq.map_or(attributes.srq, |it| it.handle.raw());
                 attributes.cap = capacity;
-                attributes.qp_type = ibv_qp_type::IBV_QPT_RC;
+                attributes.qp_type = match attr.qp_type {
+                    QpType::Rc => ibv_qp_type::IBV_QPT_RC,
+                    QpType::Ud => ibv_qp_type::IBV_QPT_UD,
+                };
                 let handle = ibv_create_qp(attr.pd.handle.raw(), &mut attributes);
                 Owned::adopt(handle, ibv_destroy_qp, parents.clone())
             };
@@ -205,7 +218,10 @@ impl Verbs {
             let (qp_num, bytes) = (handle.qp_num, capacity.max_inline_data);
             log::debug!(target: "util", "QP {qp_num} sends at most {bytes} bytes inline");
         }
-        handle.modify(&self.to_init)?;
+        match attr.qp_type {
+            QpType::Rc => handle.modify(&self.to_init)?,
+            QpType::Ud => ready_for_datagrams(&handle, &self.to_init)?,
+        }
         Ok((handle, capacity))
     }
 }

@@ -1,11 +1,12 @@
 //! What the transport remembers of each queue pair, and the steps by which a CM moves it on.
 
 use super::{
-    Verbs, mr::Scratch, owned::Shared, post::PostSend, qp::Transition, receipts::HeldWrites,
-    soft_iwarp::ReadOrder,
+    Verbs, datagram::Route, mr::Scratch, owned::Shared, post::PostSend, qp::Transition,
+    receipts::HeldWrites, soft_iwarp::ReadOrder,
 };
 use crate::transport::{CmEvent, ConnId, Ending};
-use rdma_sys::ibv_qp;
+use rdma_sys::{ibv_ah, ibv_pd, ibv_qp};
+use std::collections::BTreeMap;
 
 /// A queue pair that has not been flushed.
 pub struct QpState {
@@ -22,16 +23,22 @@ pub struct QpState {
     pub requests_finished: bool,
     /// The device will take no more receives from the SRQ for it.
     pub last_wqe_reached: bool,
+    /// `InternalWr::Probe` is outstanding.
+    pub is_probed: bool,
     pub read_order: ReadOrder,
     pub post_send: PostSend,
     pub receipts: HeldWrites,
     /// Its PD's.
     pub scratch: Option<Scratch>,
+    pub pd: Shared<ibv_pd>,
+    /// Those that its UD handshakes have made.
+    pub ahs: BTreeMap<Route, Shared<ibv_ah>>,
 }
 
 /// How far its connection has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    /// A UD queue pair stays so.
     Unconnected,
     /// The active side, until the peer accepts.
     Connecting,
@@ -70,11 +77,12 @@ impl Verbs {
         }
     }
 
-    /// Takes a queue pair through INIT, RTR and RTS, within the device's limits on reads.
-    pub(super) fn make_ready(&self, qp_num: u32, mut steps: [Transition; 3]) -> Result<(), Ending> {
-        let [_, (to_rtr, _), (to_rts, _)] = &mut steps;
-        to_rtr.max_dest_rd_atomic = to_rtr.max_dest_rd_atomic.min(self.device.reads_in());
-        to_rts.max_rd_atomic = to_rts.max_rd_atomic.min(self.device.reads_out());
+    /// Takes a queue pair through `steps` to RTS, within the device's limits on reads.
+    pub(super) fn make_ready(&self, qp_num: u32, steps: &mut [Transition]) -> Result<(), Ending> {
+        for (step, _) in &mut *steps {
+            step.max_dest_rd_atomic = step.max_dest_rd_atomic.min(self.device.reads_in());
+            step.max_rd_atomic = step.max_rd_atomic.min(self.device.reads_out());
+        }
         let qp = &self.qps.get(&qp_num).ok_or(Ending::Closed)?.handle;
         steps
             .iter()

@@ -8,9 +8,9 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub fn from_environment() -> Self {
+    pub fn from_environment(inline_bytes: u32) -> Self {
         Self {
-            inline_bytes: number("DAPL_MAX_INLINE", 0..=65_536).unwrap_or(64),
+            inline_bytes: number("DAPL_MAX_INLINE", 0..=65_536).unwrap_or(inline_bytes),
             posts_per_queue: number("DAPL_WR_MAX", 1..=u32::MAX).unwrap_or(u32::MAX),
         }
     }

@@ -10,6 +10,7 @@ use std::{mem, ptr, slice};
 
 use daplrs::abi::*;
 use daplrs::registry::exports::v2::*;
+use daplrs::transport::{IaAddress, native};
 
 pub use endpoint::{Endpoint, Window};
 
@@ -87,15 +88,9 @@ impl Address {
         own
     }
 
-    fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.0[offset + index])
-    }
-
-    pub fn ip(&self) -> std::net::IpAddr {
-        match self.field(0) {
-            Self::V6 => self.field::<16>(8).into(),
-            _ => self.field::<4>(4).into(),
-        }
+    /// An IP address, or ucm's LID.
+    pub fn host(&self) -> String {
+        native::host_of(&IaAddress::new(&self.0))
     }
 }
 
@@ -119,6 +114,17 @@ pub struct Description {
     pub address: Address,
     pub limits: Vec<(&'static str, i64)>,
     pub attributes: Vec<(String, String)>,
+}
+
+impl Description {
+    /// What another host can dial, which a ucm adapter's own address is not.
+    pub fn ip_address(&self) -> String {
+        let of_scm = self
+            .attributes
+            .iter()
+            .find(|(name, _)| name == "DAPL_SCM_ADDRESS");
+        of_scm.map_or_else(|| self.address.host(), |(_, address)| address.clone())
+    }
 }
 
 /// The command has only the layouts of 2.0, so it can do no more with another provider of 1.2.

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use daplrs::host::{self, Placement, PortRange, Reason};
+use daplrs::host::{self, Fabric, Placement, PortRange, Reason};
+use daplrs::rank;
 use daplrs::registry::naming::{self, Naming};
 use daplrs::registry::{self, Server, substitute};
 use daplrs::settings::{is_enabled, text};
@@ -99,11 +100,6 @@ fn intel_switches(report: &mut Report) -> Severity {
         stop = Severity::Warning;
         let problem = "I_MPI_FALLBACK lets Intel MPI take another fabric without a word";
         report.add(stop, problem, "set it to 0");
-    }
-    if let Some(variable) = naming::asking_for_datagrams() {
-        let message = registry::no_datagrams(variable);
-        let (problem, remedy) = message.split_once("; ").unwrap_or_default();
-        report.add(stop, problem, remedy);
     }
     stop
 }
@@ -236,10 +232,16 @@ fn describe(name: &str, command: Option<&[OsString]>, report: &mut Report) {
         place,
         address,
         reason,
+        ..
     }) = host::placement(&adapter)
     else {
         return;
     };
+    let is_iwarp = || host::wired_port(&adapter).is_ok_and(|(_, it)| it.fabric == Fabric::Iwarp);
+    if let Some(variable) = rank::asking_for_datagrams().filter(|_| reason.is_none() && is_iwarp())
+    {
+        report.fault_from(&rank::no_datagrams(variable), "");
+    }
     let found = format!("interface: {place} ({}), for {transport}", address.ip());
     let Some(reason) = reason else {
         return report.ok(found);

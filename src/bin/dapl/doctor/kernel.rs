@@ -53,7 +53,12 @@ fn interface_versions(report: &mut Report) {
             }
             None => {
                 let problem = format!("the loader finds no {library}");
-                report.add(Severity::Fault, problem, "install rdma-core");
+                // Only cma needs the second, and a port that needs cma has that among its faults.
+                let severity = match library == VERBS.library {
+                    true => Severity::Fault,
+                    false => Severity::Warning,
+                };
+                report.add(severity, problem, "install rdma-core");
             }
         }
     }

@@ -9,7 +9,7 @@ mod report;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use daplrs::adapter::TransportKind;
+use daplrs::adapter::{Adapter, TransportKind, Wire};
 use daplrs::host::{self, Automatic, Cause, Device, Fault, Flaw, Unfit};
 use daplrs::registry::{self, Server};
 use daplrs::settings::text;
@@ -57,7 +57,7 @@ pub fn run(options: &Options, output: &Output) -> ExitCode {
     let mut report = Report::new(output);
     configuration(report.section("configuration"));
     loader::check(report.section("libraries"));
-    devices(report.section("devices"));
+    devices(&named, report.section("devices"));
     if host::has_rdma_device() {
         kernel::check(report.section("kernel"));
     }
@@ -87,7 +87,16 @@ fn configuration(report: &mut Report) {
     }
 }
 
-fn devices(report: &mut Report) {
+/// The wire to try each port with: that of the `named` adapters, if none of them needs cma.
+fn wire_in_use(named: &[String]) -> Option<Wire> {
+    let wire_of = |name: &String| match catalog::entry(name)?.server() {
+        Server::Ours(adapter) => adapter.wire.filter(|&wire| wire != Wire::Cma),
+        _ => None,
+    };
+    named.iter().map(wire_of).min_by_key(Option::is_some)?
+}
+
+fn devices(named: &[String], report: &mut Report) {
     let add = |report: &mut Report, severity, fault: Fault| {
         report.add(severity, fault.problem, fault.remedy);
     };
@@ -112,18 +121,29 @@ fn devices(report: &mut Report) {
                 continue;
             }
         };
-        let tried = ports
-            .iter()
-            .map(|port| host::verbs_port(Some(&name), port.number));
+        let tried = ports.iter().map(|port| {
+            host::wired_port(&Adapter {
+                name: name.clone(),
+                device: Some(name.clone()),
+                port: port.number,
+                transport: TransportKind::Verbs,
+                wire: wire_in_use(named),
+                thread_safe: true,
+            })
+        });
         let tried: Vec<_> = tried.collect();
         let has_usable_port = tried.iter().any(Result::is_ok);
         for (port, result) in ports.iter().zip(tried) {
             match result {
-                Ok(found) => report.ok(format!(
-                    "{name} port {}: {}, active at {}, {} on {}",
+                Ok((wire, found)) => report.ok(format!(
+                    "{name} port {}: {}, active at {}, {}{} on {}",
                     port.number,
                     port.fabric,
                     port.rate,
+                    match wire {
+                        Wire::Cma => "",
+                        _ => "with no need of IPoIB: scm uses ",
+                    },
                     found.address.ip(),
                     found.interface,
                 )),

@@ -5,7 +5,7 @@ use super::{
     greeting::{self, Failure, Greeting},
     links::introduce,
     mpa::{Enhanced, Mpa},
-    new_socket,
+    take_ud_qp_num,
 };
 use crate::{
     host::PortRange,
@@ -13,6 +13,7 @@ use crate::{
     sys::{Private, Readiness},
     transport::{
         ConnId, Ending, cma,
+        sockets::{RETRY_MILLISECONDS, bound_socket, is_refusal, local_port, new_socket},
         soft::{
             Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
@@ -27,13 +28,10 @@ use socket2::{Domain, Socket};
 use std::{
     io,
     net::SocketAddr,
-    os::fd::{AsFd, AsRawFd},
+    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
-/// Programs such as dtest give out their address just before they listen, and on a real device
-/// finding the route takes longer than that. So a closed port is tried again after each of these.
-const RETRY_MILLISECONDS: [u64; 7] = [2, 4, 8, 16, 32, 64, 128];
 const RETRY_IN_OUTAGE: Duration = Duration::from_secs(1);
 
 /// What the consumer asked for.
@@ -64,7 +62,7 @@ struct Handshake {
 }
 
 impl Call {
-    pub fn new(qp: usize, peer: SocketAddr, private_data: &[u8]) -> Self {
+    pub fn new(qp: usize, peer: SocketAddr, private_data: Vec<u8>) -> Self {
         let request = Mpa {
             enhanced: Some(Enhanced {
                 reads_in: MOST_RESPONSES,
@@ -73,7 +71,7 @@ impl Call {
                 ready_by_write: true,
                 ready_by_read: false,
             }),
-            private_data: private_data.to_vec(),
+            private_data,
             ..Mpa::default()
         };
         Self {
@@ -87,20 +85,13 @@ impl Call {
     }
 }
 
-fn is_refusal(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE)
-    )
-}
-
 impl SocketCm {
     fn report(&self, call: &Call, cause: &str) {
         (self.addressing).report_connect((&self.interface, call.local_port), call.peer, cause);
     }
 
     fn report_no_way(&self, call: &Call, problem: &str) {
-        let (interface, ports) = (&self.interface_remedy, PortRange::remedy(self.port_range));
+        let (interface, ports) = (&self.interface_remedy, PortRange::remedy(self.ports.range));
         self.report(call, &format!("{problem}; {interface}, and {ports}"));
     }
 
@@ -155,14 +146,13 @@ impl SocketCm {
     ) -> io::Result<()> {
         let (socket, channel, process) = match self.call_locally(soft, &call)? {
             Some((socket, channel, process)) => (socket, Some(channel), Some(process)),
-            None => (self.bound_socket()?, None, None),
+            None => (bound_socket(self.addressing.0)?, None, None),
         };
         call.local_port = 0;
         let (subject, is_sent) = (Subject::Attempt(conn), channel.is_some());
         if !is_sent {
             let outcome = socket.connect(&call.peer.into());
-            let local = socket.local_addr().ok().and_then(|it| it.as_socket());
-            call.local_port = local.map_or(0, |address| address.port());
+            call.local_port = local_port(&socket);
             if let Err(error) = outcome
                 && error.raw_os_error() != Some(libc::EINPROGRESS)
             {
@@ -197,7 +187,7 @@ impl SocketCm {
                 Duration::from_millis(delay)
             }
             // Other programs may be waiting for a server to start. A rank's peers all listen.
-            (ConnectionRefused, None) if rank::in_job().is_some() || self.port_range.is_some() => {
+            (ConnectionRefused, None) if rank::in_job().is_some() || self.ports.range.is_some() => {
                 self.report_no_way(&call, "nothing listens there, or a firewall refuses it");
                 return soft.end(call.qp, Ending::Refused);
             }
@@ -251,26 +241,6 @@ impl SocketCm {
         Ok(Some((socket, channel, process)))
     }
 
-    fn bound_socket(&self) -> io::Result<Private<Socket>> {
-        let socket = new_socket(Domain::for_address(self.addressing.0))?;
-        // The port is then picked for the pair of addresses, so there are far more to go round.
-        let (on, size): (libc::c_int, _) = (1, size_of::<libc::c_int>() as u32);
-        // SAFETY: the kernel reads `size` bytes.
-        unsafe {
-            libc::setsockopt(
-                socket.as_raw_fd(),
-                libc::IPPROTO_IP,
-                libc::IP_BIND_ADDRESS_NO_PORT,
-                (&raw const on).cast(),
-                size,
-            )
-        };
-        // A peer's listener may want this port while the closed connection still holds it.
-        socket.set_reuse_address(true)?;
-        socket.bind(&self.addressing.0.into())?;
-        Ok(socket)
-    }
-
     /// Dropping the result closes its socket.
     pub(super) fn take_attempt(&mut self, conn: ConnId) -> Option<Attempt> {
         let attempt = self.attempts.remove(&conn)?;
@@ -321,7 +291,14 @@ impl SocketCm {
                 handshake: Some(handshake),
             }) = self.take_attempt(conn)
         {
-            let established = self.accepted(&call, reply).and_then(|reply| {
+            let established = self.accepted(&call, reply).and_then(|mut reply| {
+                let qp = &mut soft.qps[call.qp];
+                if qp.progress.staging.is_some() {
+                    let cause =
+                        "the peer has no datagram endpoints; install the same release there";
+                    let qp_num = take_ud_qp_num(&mut reply.private_data);
+                    qp.peer_qp_num = Some(qp_num.ok_or(Ending::Broken(cause.into()))?);
+                }
                 let outcome = self.establish(soft, &call, handshake, reply);
                 outcome.map_err(|error| self.ending_for(&call, &error))
             });

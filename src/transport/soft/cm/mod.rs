@@ -5,42 +5,54 @@ mod greeting;
 mod links;
 mod mpa;
 mod passive;
-mod ports;
 
-use super::{Soft, limits, shared_segment::SharedSegment, shm::Channel, timers::Timers};
+use super::{Soft, datagram::ud_qp_num, limits, shared_segment::SharedSegment, shm::Channel};
 use crate::{
-    adapter::{Adapter, TransportKind},
+    adapter::{Adapter, Api, TransportKind},
     error::{Error, Result},
-    host::{self, PortRange},
-    sys::{self, Private, Reactor},
+    host,
+    sys::{self, Private, Reactor, Timers},
     transport::{
         Addressing, CM_TOKEN, Cm, CmDescription, ConnId, ConnectParam, Ending, LastWr, ListenerId,
-        Opened,
+        Offer, Opened,
         cma::{self, IpAddressing},
+        sockets::Ports,
     },
 };
 use active::{Attempt, Call};
 use passive::{Listener, Requested, Unread};
 use slab::Slab;
-use socket2::{Domain, Socket, Type};
 use std::{
     collections::HashMap,
-    io,
     os::fd::OwnedFd,
     sync::{Arc, Weak},
     time::Instant,
 };
 
 const PRIVATE_DATA: usize = 256;
+/// Ends the private data of a UD handshake, after the number of the sender's queue pair.
+const UD_SUFFIX: &[u8; 8] = b"dapl-ud1";
+
+fn private_data_of(qp: usize, offer: Offer<'_>) -> Vec<u8> {
+    match ud_qp_num(qp) {
+        Some(qp_num) => [offer.private_data, &qp_num.to_be_bytes(), UD_SUFFIX].concat(),
+        None => offer.private_data.to_vec(),
+    }
+}
+
+/// Takes off what `private_data_of` has added, if anything.
+fn take_ud_qp_num(private_data: &mut Vec<u8>) -> Option<u32> {
+    let (rest, &qp_num) = private_data.strip_suffix(UD_SUFFIX)?.split_last_chunk()?;
+    private_data.truncate(rest.len());
+    Some(u32::from_be_bytes(qp_num))
+}
 
 struct SocketCm {
     addressing: IpAddressing,
     interface: String,
     /// What to do if that is the wrong one.
     interface_remedy: String,
-    port_range: Option<PortRange>,
-    /// In a row.
-    tries_of_full_range: u32,
+    ports: Ports,
     /// Once another host has been reached, one that cannot be is taken for an outage.
     has_reached_a_host: bool,
     reactor: Arc<Reactor>,
@@ -85,12 +97,8 @@ impl Subject {
     }
 }
 
-fn new_socket(domain: Domain) -> io::Result<Private<Socket>> {
-    Socket::new(domain, Type::STREAM.nonblocking(), None).map(Private::new)
-}
-
 /// Opens a `tcp` or `shm` adapter.
-pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
+pub fn open(adapter: &Adapter, api: Api, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
     let (address, _) = host::software_address(adapter.device.as_deref())?;
     let mut shares_memory = adapter.transport != TransportKind::Tcp;
     if shares_memory && sys::longest_file() < Channel::FILE_SIZE {
@@ -117,6 +125,7 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
         connect_data: PRIVATE_DATA,
         accept_data: PRIVATE_DATA,
         reject_data: PRIVATE_DATA,
+        datagrams: api == Api::Dat2,
     };
     Ok(Opened {
         description: limits::describe(name, soft.issuer.most_keys(), description),
@@ -125,8 +134,7 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
             addressing: IpAddressing(address),
             interface,
             interface_remedy: host::interface_remedy(adapter.device.as_deref()),
-            port_range: PortRange::from_environment(),
-            tries_of_full_range: 0,
+            ports: Ports::from_environment(),
             has_reached_a_host: false,
             timers: Timers::new(reactor.clone()),
             reactor,
@@ -154,7 +162,10 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn listen(&mut self, context: usize, qualifier: Option<u64>) -> Result<(ListenerId, u64)> {
-        let (index, port) = self.listen_in_range(context, self.addressing.listening(qualifier))?;
+        let (mut ports, address) = (self.ports, self.addressing.listening(qualifier));
+        let outcome = ports.listen(address, |address| self.open_listener(context, address));
+        self.ports = ports;
+        let (index, port) = outcome?;
         Ok((ListenerId(index), cma::qualifier_of(qualifier, port)))
     }
 
@@ -163,11 +174,19 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn connect(&mut self, soft: &mut Soft, &qp: &usize, param: ConnectParam<'_>) -> Result<ConnId> {
-        let peer = self.folded(self.addressing.destination(param.address, param.qualifier));
+        let peer = self
+            .ports
+            .folded(self.addressing.destination(param.address, param.qualifier));
         let conn = self.new_conn();
-        soft.qps[qp].conn = conn;
-        let placed = self.place_call(soft, conn, Call::new(qp, peer, param.private_data));
-        placed.map_err(|error| Error::system("set up a connection", error))?;
+        let call = Call::new(
+            soft.qp_for(conn, qp),
+            peer,
+            private_data_of(qp, param.offer),
+        );
+        self.place_call(soft, conn, call).map_err(|error| {
+            soft.release(conn);
+            Error::system("set up a connection", error)
+        })?;
         Ok(conn)
     }
 
@@ -177,8 +196,8 @@ impl Cm<Soft> for SocketCm {
         }
     }
 
-    fn accept(&mut self, soft: &mut Soft, conn: ConnId, &qp: &usize, private_data: &[u8]) {
-        soft.qps[qp].conn = conn;
+    fn accept(&mut self, soft: &mut Soft, conn: ConnId, &qp: &usize, offer: Offer<'_>) {
+        let (private_data, qp) = (private_data_of(qp, offer), soft.qp_for(conn, qp));
         let requested = self.requests.remove(&conn);
         match requested.map(|requested| self.send_accept(soft, qp, requested, private_data)) {
             Some(Ok(will_speak)) => soft.await_ready(qp, will_speak),
@@ -196,7 +215,10 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn reject(&mut self, _: &mut Soft, conn: ConnId, private_data: Option<&[u8]>) {
-        if let Some(Requested { unread, request }) = self.requests.remove(&conn) {
+        if let Some(Requested {
+            unread, request, ..
+        }) = self.requests.remove(&conn)
+        {
             self.send_reject(&unread, &request, cma::reject_data(private_data));
         }
     }

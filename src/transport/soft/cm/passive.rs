@@ -5,13 +5,16 @@ use super::{
     greeting::{self, Failure, Greeting},
     links::introduce,
     mpa::{Enhanced, Mpa},
-    new_socket,
+    take_ud_qp_num,
 };
 use crate::{
     error::{Error, Result},
     sys::{Private, Readiness},
     transport::{
-        CmEvent, cma,
+        CmEvent, QpType, cma,
+        sockets::{
+            MOST_UNREAD, accept_some, listening, local_port, report_eviction, report_untaken,
+        },
         soft::{
             Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
@@ -20,19 +23,8 @@ use crate::{
         },
     },
 };
-use socket2::{Domain, SockAddr, Socket};
-use std::{
-    io,
-    net::SocketAddr,
-    os::fd::AsFd,
-    time::{Duration, Instant},
-};
-
-/// Connections that have not finished their request. One more evicts the oldest.
-const MOST_UNREAD: usize = 512;
-const BACKLOG: i32 = 4096;
-const ACCEPTS_PER_TURN: usize = 64;
-const RETRY_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(100);
+use socket2::{Domain, Socket};
+use std::{io, net::SocketAddr, os::fd::AsFd, time::Instant};
 
 pub struct Listener {
     context: usize,
@@ -53,21 +45,7 @@ pub struct Unread {
 pub struct Requested {
     pub unread: Unread,
     pub request: Mpa,
-}
-
-fn listening(domain: Domain, address: &SockAddr) -> io::Result<Private<Socket>> {
-    let socket = new_socket(domain)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)?;
-    Ok(socket)
-}
-
-fn report_untaken(error: io::Error) {
-    log::error!(
-        "listen: {}",
-        Error::system_cause("take a connection", error)
-    );
+    ud_qp_num: Option<u32>,
 }
 
 impl SocketCm {
@@ -78,11 +56,7 @@ impl SocketCm {
     ) -> Result<(usize, u16)> {
         let tcp = listening(Domain::for_address(address), &address.into())
             .map_err(|error| Error::listening(address, error))?;
-        address = tcp
-            .local_addr()
-            .ok()
-            .and_then(|bound| bound.as_socket())
-            .unwrap_or(address);
+        address.set_port(local_port(&tcp));
         let mut sockets = vec![tcp];
         if self.segment_file.is_some() {
             let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
@@ -131,28 +105,10 @@ impl SocketCm {
     pub(super) fn serve_listener(&mut self, soft: &mut Soft, index: usize) {
         let sockets = self.listeners.get(index).map_or(0, |it| it.sockets.len());
         for which in 0..sockets {
-            if let Some(delay) = self.accept_some(soft, index, which) {
+            if let Some(delay) = accept_some(|| self.accept_one(soft, index, which)) {
                 self.timers.set(Subject::Listener(index), delay);
             }
         }
-    }
-
-    /// Returns when to come back, if connections are left waiting.
-    fn accept_some(&mut self, soft: &mut Soft, listener: usize, which: usize) -> Option<Duration> {
-        for _ in 0..ACCEPTS_PER_TURN {
-            let Err(error) = self.accept_one(soft, listener, which) else {
-                continue;
-            };
-            match error.raw_os_error() {
-                Some(libc::EAGAIN) => return None,
-                Some(libc::ECONNABORTED | libc::EPROTO | libc::ENETDOWN | libc::EHOSTUNREACH) => {}
-                _ => {
-                    report_untaken(error);
-                    return Some(RETRY_WITHOUT_DESCRIPTORS);
-                }
-            }
-        }
-        Some(Duration::ZERO)
     }
 
     fn accept_one(&mut self, soft: &mut Soft, listener: usize, which: usize) -> io::Result<()> {
@@ -167,9 +123,7 @@ impl SocketCm {
         if self.unread.len() >= MOST_UNREAD
             && let Some((oldest, _)) = self.unread.iter().min_by_key(|(_, unread)| unread.since)
         {
-            log::warn!(
-                "listen: {MOST_UNREAD} connections have sent no request, so the oldest are dropped; see what makes them"
-            );
+            report_eviction();
             self.take_unread(oldest);
         }
         let token = Subject::Unread(self.unread.vacant_key()).token();
@@ -218,12 +172,22 @@ impl SocketCm {
                     unread.peer.set_ip(address);
                 }
                 cma::take_scratch(&mut request.private_data);
+                let ud_qp_num = take_ud_qp_num(&mut request.private_data);
                 soft.catch_up();
                 let (conn, data) = (self.new_conn(), std::mem::take(&mut request.private_data));
                 let listener = self.listeners[unread.listener].context;
-                let event = CmEvent::Request(listener, cma::request(conn, unread.peer, data));
-                soft.events.push_back(event.into());
-                self.requests.insert(conn, Requested { unread, request });
+                let mut reported = cma::request(conn, unread.peer, data);
+                reported.qp_type = ud_qp_num.map_or(QpType::Rc, |_| QpType::Ud);
+                soft.events
+                    .push_back(CmEvent::Request(listener, reported).into());
+                self.requests.insert(
+                    conn,
+                    Requested {
+                        unread,
+                        request,
+                        ud_qp_num,
+                    },
+                );
             }
             Err(Failure::OtherVersion(cause)) => {
                 log::error!("listen: {cause}");
@@ -278,9 +242,14 @@ impl SocketCm {
         &mut self,
         soft: &mut Soft,
         qp: usize,
-        Requested { unread, request }: Requested,
-        private_data: &[u8],
+        Requested {
+            unread,
+            request,
+            ud_qp_num,
+        }: Requested,
+        private_data: Vec<u8>,
     ) -> io::Result<bool> {
+        soft.qps[qp].peer_qp_num = ud_qp_num;
         let Unread {
             socket,
             peer,
@@ -305,11 +274,7 @@ impl SocketCm {
             .as_ref()
             .ok_or(io::ErrorKind::NotConnected)?
             .socket();
-        greeting::send(
-            socket,
-            &Self::reply_to(&request, private_data.to_vec()),
-            local,
-        )?;
+        greeting::send(socket, &Self::reply_to(&request, private_data), local)?;
         Ok(request.enhanced.is_some_and(|it| it.peer_to_peer))
     }
 }

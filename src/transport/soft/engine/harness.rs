@@ -99,6 +99,7 @@ pub fn assert_guards_hold(script: &[u8]) -> usize {
     let mut common = Common {
         shared_segment: SharedSegment::private().unwrap(),
         srqs: slab::Slab::new(),
+        ud_qps: Default::default(),
         wcs: Fifo::new(8),
         deferred: Vec::new(),
         messages: 0,

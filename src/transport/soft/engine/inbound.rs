@@ -1,7 +1,7 @@
 //! Checking and placing what a peer sends. Nothing that it says is trusted.
 
 use super::{
-    Common, Deferred, Outbound, Receives,
+    Common, Deferred, Outbound, Receives, Staging,
     control::{self, AtomicRequest, AtomicResponse, Immediate, ReadRequest, decode},
     outbound::READ_SINK,
     receipt_in, resolve,
@@ -24,6 +24,8 @@ pub struct InboundState {
     pub has_begun: bool,
     /// We are closing, so a send that finds no receive is dropped and holds nothing up.
     pub is_closing: bool,
+    /// Takes the place of receives on a link that carries datagrams.
+    pub staging: Option<Box<Staging>>,
     dropping: bool,
     send_offset: u32,
     response_offset: u32,
@@ -38,6 +40,7 @@ impl Default for InboundState {
         Self {
             has_begun: false,
             is_closing: false,
+            staging: None,
             dropping: false,
             send_offset: 0,
             response_offset: 0,
@@ -130,7 +133,7 @@ impl Inbound<'_> {
             }
         }
         if self.receives.oldest().is_none() {
-            self.progress.dropping = self.progress.is_closing;
+            self.progress.dropping = self.progress.is_closing || self.progress.staging.is_some();
             return if self.progress.dropping {
                 Ok(())
             } else {
@@ -145,7 +148,7 @@ impl Inbound<'_> {
         &mut self,
         frame: &Frame,
         done: u32,
-        each: impl FnMut(Span),
+        mut each: impl FnMut(Span),
     ) -> Result<(), CloseReason> {
         let offset = self.progress.send_offset;
         let Some(end) = offset
@@ -159,6 +162,9 @@ impl Inbound<'_> {
         }
         let Some((receive, segments)) = self.receives.oldest().filter(|_| !self.progress.dropping)
         else {
+            if let Some(staging) = &mut self.progress.staging {
+                each(staging.target(&{ *frame }, done)?);
+            }
             return Ok(());
         };
         if end > receive.capacity {
@@ -207,6 +213,10 @@ impl Inbound<'_> {
                 solicited,
                 qp_num,
             });
+        } else if opcode == RecvOpcode::Send
+            && let Some(staging) = &mut self.progress.staging
+        {
+            staging.deliver(length, frame.solicited, self.qp_num as usize, self.common);
         }
     }
 

@@ -1,6 +1,7 @@
 //! RDMA semantics for one connection, over any link.
 
 mod control;
+mod datagrams;
 #[cfg(any(test, fuzzing))]
 pub mod harness;
 mod inbound;
@@ -11,6 +12,7 @@ mod rendezvous;
 mod responses;
 
 pub use control::ReadRequest;
+pub use datagrams::{MTU, Staging, datagram_head};
 pub use inbound::{Inbound, InboundState};
 pub use outbound::Outbound;
 pub use receipts::{receipt_in, receipt_request};
@@ -29,11 +31,14 @@ use crate::{
     transport::{Access, Sge, Wc},
 };
 use slab::Slab;
+use std::collections::BTreeMap;
 
 /// What all of an adapter's connections use.
 pub struct Common {
     pub shared_segment: SharedSegment,
     pub srqs: Slab<Srq>,
+    /// By number. Their receives are all that there is to them.
+    pub ud_qps: BTreeMap<u32, Receives>,
     pub wcs: Fifo<Wc>,
     /// Work for the adapter that arises inside a connection.
     pub deferred: Vec<Deferred>,
@@ -46,6 +51,8 @@ pub enum Deferred {
     Revoke(u32),
     /// The SRQ with this context has fallen below its watermark.
     LowWatermark(usize),
+    /// The peer has freed the address handle that this queue pair's link serves.
+    Released(usize),
 }
 
 /// Tells `each` the memory of `count` bytes of `segments`, after the first `skip`.

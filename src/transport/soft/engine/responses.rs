@@ -1,4 +1,4 @@
-//! A connection's answers to the peer's reads and atomics.
+//! What a link sends that no request waits for: answers to reads and atomics, and datagrams.
 
 use super::{
     control::{AtomicResponse, ReadRequest},
@@ -20,11 +20,13 @@ use zerocopy::IntoBytes;
 pub const READ_DEPTH: u16 = 32;
 /// How many a peer may have. It is more, for peers too old to be told.
 pub const MOST_RESPONSES: u16 = 128;
+/// Datagrams beyond so many for a peer that takes none are lost. They are 16 MiB at most.
+const MOST_DATAGRAMS: usize = 4096;
 
-#[derive(Clone, Copy)]
 pub enum Response {
     Read(ReadRequest),
     Atomic(AtomicResponse),
+    Datagram { bytes: Vec<u8>, solicited: bool },
 }
 
 /// Those that have not left yet, oldest first.
@@ -48,6 +50,13 @@ impl Responses {
         Ok(())
     }
 
+    /// The empty one, which releases an address handle, is never lost.
+    pub fn push_datagram(&mut self, bytes: Vec<u8>, solicited: bool) {
+        if self.0.len() < MOST_DATAGRAMS || bytes.is_empty() {
+            self.0.push_back(Response::Datagram { bytes, solicited });
+        }
+    }
+
     /// Returns whether the oldest has left.
     pub fn send_oldest(
         &mut self,
@@ -67,6 +76,9 @@ impl Responses {
             }
             Some(Response::Atomic(response)) => {
                 send_control(link, Op::AtomicResponse, false, response.as_bytes())
+            }
+            Some(Response::Datagram { bytes, solicited }) => {
+                send_control(link, Op::Send, *solicited, bytes)
             }
         };
         Ok(self.0.pop_front_if(|_| sent != Sent::Blocked).is_some())

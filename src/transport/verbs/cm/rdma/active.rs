@@ -7,7 +7,7 @@ use super::{
 use crate::{
     sys::{Private, Reactor, Readiness, spawn_without_signals},
     transport::{
-        CM_TOKEN, ConnId, ConnectParam, Ending,
+        CM_TOKEN, ConnId, Ending, Offer,
         cma::with_scratch,
         verbs::{Verbs, qp::Qp, qp_state::Stage},
     },
@@ -33,7 +33,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(verbs: &Verbs, qp: &Qp, peer: SocketAddr, asked: &ConnectParam<'_>) -> Self {
+    pub fn new(verbs: &Verbs, qp: &Qp, peer: SocketAddr, asked: Offer<'_>) -> Self {
         let device = &verbs.device;
         // Soft-iWARP answers no read while one of its own waits for its turn, which can deadlock.
         // Any other iWARP device needs room for a receipt.

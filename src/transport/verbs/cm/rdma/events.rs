@@ -26,7 +26,7 @@ pub fn ready_and_answer(
     let to = |state| id.transition(state).map_err(withdrawn);
     verbs.make_ready(
         qp_num,
-        [to(IBV_QPS_INIT)?, to(IBV_QPS_RTR)?, to(IBV_QPS_RTS)?],
+        &mut [to(IBV_QPS_INIT)?, to(IBV_QPS_RTR)?, to(IBV_QPS_RTS)?],
     )?;
     answer(id).map_err(withdrawn)
 }

@@ -2,12 +2,16 @@
 //!
 //! No identifier is given a queue pair, so librdmacm never changes one's state.
 
+use crate::sys::rdma::ip_cm::{self, *};
 use crate::transport::verbs::{
     device::text,
     owned::{Owned, Shared, blank, check},
     qp::{Qp, Transition},
 };
-use rdma_sys::*;
+use rdma_sys::{
+    ibv_event_type, ibv_qp_attr, ibv_qp_state, rdma_cm_event_type, rdma_cm_id, rdma_conn_param,
+    rdma_event_channel, rdma_port_space,
+};
 use socket2::SockAddr;
 use std::{
     ffi::{CStr, c_int, c_void},
@@ -61,6 +65,7 @@ unsafe extern "C" fn destroy_channel(channel: *mut rdma_event_channel) -> c_int 
 
 impl EventChannel {
     pub fn new() -> io::Result<Self> {
+        ip_cm::load().map_err(io::Error::other)?;
         // SAFETY: the channel is new, and holds its descriptor until it is destroyed.
         unsafe {
             let mut channel = Owned::adopt(rdma_create_event_channel(), destroy_channel, vec![])?;

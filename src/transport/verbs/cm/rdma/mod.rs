@@ -6,18 +6,19 @@ mod id;
 mod passive;
 mod tuning;
 
+use super::ANSWER_PATIENCE;
 use crate::{
     adapter::Adapter,
     error::{Error, Result},
-    host,
+    host::{self, VerbsPort},
     sys::{Reactor, Readiness, spawn_without_signals},
     transport::{
         Addressing, CM_TOKEN, Cm, CmDescription, CmEvent, ConnId, ConnectParam, Ending, LastWr,
-        ListenerId, Opened, QpEvent, Remote, TransportEvent,
+        ListenerId, Offer, Opened, QpEvent, Remote, TransportEvent,
         cma::{self, IpAddressing},
         verbs::{
             Verbs,
-            device::{Device, make_fork_safe, opening_failed},
+            device::{Device, opening_failed},
             qp::Qp,
             qp_state::Stage,
         },
@@ -26,12 +27,7 @@ use crate::{
 use active::{Attempt, ConnectThreads};
 use id::{ConnLimits, EventChannel, Id, IdToken};
 use rdma_sys::ibv_qp_state::IBV_QPS_INIT;
-use std::{
-    collections::BTreeMap,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Instant};
 use tuning::CmTuning;
 
 /// What InfiniBand's connection messages have room for. iWARP has more, but programs move.
@@ -39,11 +35,12 @@ const CONNECT_DATA: usize = 56;
 const ACCEPT_DATA: usize = 196;
 const REJECT_DATA: usize = 148 - cma::REJECT_PREFIX.len();
 
-/// How long a graceful disconnect waits for the peer's answer once all requests have finished.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
 /// rdma_cm picks a port without regard to TCP's, but Soft-iWARP binds a TCP socket to it. Where
 /// one is taken, we try this many others.
 const PORT_RETRIES: u32 = 32;
+
+/// The reference's default.
+const INLINE_BYTES: u32 = 64;
 
 // The control descriptors.
 const CHANNEL: u64 = 0;
@@ -103,9 +100,7 @@ fn anchor(channel: &EventChannel, address: SocketAddr) -> Result<Id> {
 }
 
 /// The device is the one that rdma_cm ties the adapter's address to.
-pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Verbs>> {
-    let place = host::verbs_port(adapter.device.as_deref(), adapter.port)?;
-    make_fork_safe();
+pub fn open(adapter: &Adapter, place: VerbsPort, reactor: Arc<Reactor>) -> Result<Opened<Verbs>> {
     let failed = |error| opening_failed("open rdma_cm", error);
     let channel = EventChannel::new().map_err(failed)?;
     let anchor = anchor(&channel, place.address)?;
@@ -118,13 +113,14 @@ pub fn open(adapter: &Adapter, reactor: Arc<Reactor>) -> Result<Opened<Verbs>> {
     let to_init = anchor.transition(IBV_QPS_INIT).map_err(failed)?;
     let control = reactor.control();
     (control.add(channel.descriptor(), CM_TOKEN | CHANNEL, Readiness::IN)).map_err(failed)?;
-    let verbs = Verbs::new(device, to_init, reactor)?;
+    let verbs = Verbs::new(device, to_init, INLINE_BYTES, reactor)?;
     let description = CmDescription {
         provider_name: cma::PROVIDER_NAME,
         interface: place.interface.clone(),
         connect_data: CONNECT_DATA,
         accept_data: ACCEPT_DATA,
         reject_data: REJECT_DATA,
+        datagrams: false,
     };
     Ok(Opened {
         description: verbs.device.describe(&verbs.tuning, description),
@@ -225,7 +221,10 @@ impl Cm<Verbs> for RdmaCm {
 
     fn connect(&mut self, verbs: &mut Verbs, qp: &Qp, param: ConnectParam<'_>) -> Result<ConnId> {
         let peer = self.addressing.destination(param.address, param.qualifier);
-        let (attempt, (token, id)) = (Attempt::new(verbs, qp, peer, &param), self.create_id()?);
+        let (attempt, (token, id)) = (
+            Attempt::new(verbs, qp, peer, param.offer),
+            self.create_id()?,
+        );
         let conn = ConnId(token as u64);
         verbs.attach(qp.qp_num, conn, Stage::Connecting);
         self.resolve(verbs, conn, (token, id), attempt);
@@ -239,8 +238,8 @@ impl Cm<Verbs> for RdmaCm {
         );
     }
 
-    fn accept(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, private_data: &[u8]) {
-        if let Err(ending) = self.send_accept(verbs, conn, qp, private_data) {
+    fn accept(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, offer: Offer<'_>) {
+        if let Err(ending) = self.send_accept(verbs, conn, qp, offer.private_data) {
             verbs.end(qp.qp_num, ending);
         }
     }

@@ -1,6 +1,6 @@
 //! Named deadlines, for which the reactor's alarm is kept set.
 
-use crate::sys::Reactor;
+use super::Reactor;
 use std::{
     collections::{BTreeSet, HashMap},
     hash::Hash,

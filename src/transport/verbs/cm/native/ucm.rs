@@ -1,0 +1,115 @@
+//! Running ucm's state machine on a real queue pair.
+
+use super::{cm_qp::CmQp, path::Path};
+use crate::{
+    settings::number,
+    sys::Reactor,
+    transport::native::{Invalid, Machine, Message, Op, Peer},
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// A close or an exit waits no longer for its last messages to leave and be answered.
+const CLOSING_PATIENCE: Duration = Duration::from_millis(250);
+/// More than this waiting for room are as good as lost.
+const LONGEST_OUTBOX: usize = 1 << 16;
+
+pub struct Ucm {
+    pub machine: Machine,
+    pub qp: CmQp,
+    path: Arc<Path>,
+    reactor: Arc<Reactor>,
+}
+
+/// Room for a request from each rank, within what is reasonable to pin.
+pub fn queue_depth(ranks: u32) -> u32 {
+    let given = ["DAPL_UCM_QP_SIZE", "DAPL_UCM_CQ_SIZE"].map(|name| number(name, 1..=1 << 20));
+    let given = given.into_iter().flatten().max();
+    given.unwrap_or(ranks.saturating_mul(2).clamp(256, 8192))
+}
+
+impl Ucm {
+    pub fn new(machine: Machine, qp: CmQp, path: Arc<Path>, reactor: Arc<Reactor>) -> Self {
+        Self {
+            machine,
+            qp,
+            path,
+            reactor,
+        }
+    }
+
+    pub fn now(&mut self) -> &mut Machine {
+        self.machine.at(Instant::now())
+    }
+
+    /// Takes one datagram. Returns whether there was one.
+    pub fn receive(&mut self) -> bool {
+        match self.qp.receive(Message::from_datagram) {
+            None => return false,
+            Some(Ok(message)) => self.now().receive(message),
+            Some(Err(old @ Invalid::Version(_))) => log::error!("listen: {old}"),
+            Some(Err(other)) => log::info!(target: "cm", "a datagram is dropped, as {other}"),
+        }
+        true
+    }
+
+    /// Sends what the machine has left, as far as there is room, and sets the alarm for it.
+    pub fn transmit(&mut self) {
+        self.machine.outbox.truncate(LONGEST_OUTBOX);
+        while !self.machine.outbox.is_empty() && self.qp.has_room() {
+            if let Some((peer, message)) = self.machine.outbox.pop_front() {
+                let route = self.path.route_to_adapter(peer);
+                let sent = self.qp.send(route, peer.qp_num, &message);
+                sent.unwrap_or_else(|error| self.not_sent(peer, &message, &error));
+            }
+        }
+        if let Some(due) = self.machine.next_timer() {
+            self.reactor.alarm_by(due);
+        }
+    }
+
+    /// With no route a connect ends at once. Any other message is as if lost.
+    fn not_sent(&mut self, peer: Peer, message: &Message, error: &io::Error) {
+        log::info!(target: "cm", "no {:?} can go to {peer}: {error}", message.op);
+        if message.op == Op::Request && error.kind() != io::ErrorKind::OutOfMemory {
+            self.now().give_up(message.from.id);
+        }
+    }
+
+    /// Serves the queue pair until our messages have left, and perhaps have their answers.
+    pub fn linger(&mut self, for_answers: bool) {
+        let start = Instant::now();
+        while start.elapsed() < CLOSING_PATIENCE {
+            while for_answers && self.receive() && start.elapsed() < CLOSING_PATIENCE {}
+            self.now().serve_timers();
+            self.transmit();
+            let is_awaiting = for_answers && self.machine.is_disconnecting();
+            if !is_awaiting && self.machine.outbox.is_empty() && self.qp.reap_sends() == 0 {
+                return;
+            }
+            // Nothing announces that a send has left.
+            let pause = Timespec {
+                tv_sec: 0,
+                tv_nsec: 200_000,
+            };
+            let mut descriptors = [PollFd::from_borrowed_fd(
+                self.qp.descriptor(),
+                PollFlags::IN,
+            )];
+            let _ = poll(&mut descriptors[..for_answers.into()], Some(&pause));
+            if for_answers && self.qp.take_events().is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Ucm {
+    fn drop(&mut self) {
+        self.linger(true);
+    }
+}
