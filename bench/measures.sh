@@ -97,10 +97,12 @@ libfabric() {
         awk '$3 ~ /^=/ { print $7 }'
 }
 
-# dtestcm ours|reference CONNECTIONS: set-up time for each, on the guest's RoCE device.
+# dtestcm ours|reference cma|scm|ucm CONNECTIONS: set-up time for each, on the guest's RoCE device.
 dtestcm() {
-    local command=(dtestcm -w -c "$2" -P roce)
-    [ "$1" = ours ] || command=(env -u LD_LIBRARY_PATH dtestcm -w -c "$2" -P ref-cma)
+    local command=(env) adapter=${2/cma/roce}
+    [ "$1" = ours ] || command+=(-u LD_LIBRARY_PATH) adapter=ref-$2
+    [ "$2" = cma ] || command+=("LD_PRELOAD=$BENCH_BUILD/as-infiniband.so" DAPL_SCM_NETDEV=rdma0)
+    command+=(dtestcm -w -c "$3" -P "$adapter")
     pair 15828 "${command[@]}" -- "${command[@]}" -h "$RDMA_ADDR" |
         sed -n 's/.*Connections: *\([0-9.]*\) usec.*/\1/p'
 }

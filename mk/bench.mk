@@ -18,13 +18,16 @@ bench-plots: bench-setup bench-programs
 bench-setup:
 	@scripts/setup bench
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench floor mpi-bench mpi-sweep)
+bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench floor mpi-bench mpi-sweep as-infiniband.so)
 
 $(BENCH_BUILD)/dat-bench: bench/dat-bench.c bench/link.c bench/link.h $(HARNESS) | stage $(BENCH_BUILD)
 	$(CC) $(BENCH_CFLAGS) -I"$(STAGE)/include" -o $@ $(filter %.c,$^) -L"$(STAGE)/lib" -ldat2
 
 $(BENCH_BUILD)/floor: bench/floor.c $(HARNESS) | $(BENCH_BUILD)
 	$(CC) $(BENCH_CFLAGS) -o $@ $(filter %.c,$^)
+
+$(BENCH_BUILD)/%.so: c-tests/tools/%.c | $(BENCH_BUILD)
+	$(CC) $(filter-out -D_GNU_SOURCE,$(BENCH_CFLAGS)) -shared -fPIC -o $@ $<
 
 $(BENCH_BUILD)/mpi-%: bench/mpi-%.c $(HARNESS) | $(BENCH_BUILD)
 	scripts/lab/intel-mpi cc $(BENCH_CFLAGS) -o $@ $(filter %.c,$^)

@@ -61,7 +61,7 @@ TEST(fills_in_every_adapter_attribute) {
     CHECK(strnlen(ia.adapter_name, DAT_NAME_MAX_LENGTH) < DAT_NAME_MAX_LENGTH && *ia.adapter_name);
     CHECK(strnlen(ia.vendor_name, DAT_NAME_MAX_LENGTH) < DAT_NAME_MAX_LENGTH);
     CHECK(ia.ia_address_ptr->sa_family == AF_INET || ia.ia_address_ptr->sa_family == AF_INET6);
-    CHECK_EQ(*port_of(&node->address), 0);
+    CHECK(*port_of(&node->address) == 0 || is_ucm(node));
     FILLED(ia.hardware_version_major), FILLED(ia.hardware_version_minor);
     FILLED(ia.firmware_version_major), FILLED(ia.firmware_version_minor);
     FILLED(ia.max_lmr_block_size), FILLED(ia.max_lmr_virtual_address), FILLED(ia.max_rmr_target_address);
@@ -118,7 +118,8 @@ TEST(fills_in_every_provider_attribute) {
 TEST(names_its_transport) {
     struct node *node = open_node();
     CHECK(is_software(node) || acknowledges_transfers(node) || !holds_early_sends(node));
-    CHECK(strcmp(attribute(node, "DAT_IB_PROVIDER_NAME"), "CMA") == 0);
+    CHECK(is_cma(node) || is_ucm(node) || strcmp(attribute(node, "DAT_IB_PROVIDER_NAME"), "SCM") == 0);
+    CHECK(is_cma(node) || node->provider.max_private_data_size == 68);
     CHECK(advertises(node, "DAT_IB_RDMA_READ"));
     CHECK(atoi(attribute(node, "DAT_IB_TRANSPORT_MTU")) > 0);
 }

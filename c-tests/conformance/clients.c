@@ -113,7 +113,8 @@ TEST(mvapich_uses_qualifiers_past_16_bits) {
         at.qualifier++;
     OK(status);
     /* The wire carries a port, derived as the reference derives it. */
-    OK(dial(a, (struct destination){at.address, at.qualifier % 32001 + 33534}));
+    DAT_CONN_QUAL port = is_cma(a->node) ? at.qualifier % 32001 + 33534 : at.qualifier % 65536;
+    OK(dial(a, (struct destination){at.address, port}));
     OK(cr_reject(expect_request(evd).cr_handle));
     expect_connection(a, DAT_CONNECTION_EVENT_PEER_REJECTED);
     OK(dat_ep_reset(a->ep));
@@ -216,6 +217,7 @@ TEST(open_mpi_lists_into_8_slots) {
 }
 
 TEST(open_mpi_keeps_the_qualifier_in_the_address) {
+    setenv("OMPI_COMM_WORLD_RANK", "0", 1);
     a = new_bare_end(open_node());
     b = new_bare_end(open_node());
     OK(create_endpoint(a, NULL));

@@ -166,14 +166,28 @@ TEST(one_that_finds_no_receive_is_lost_and_holds_nothing_up) {
     pass_datagram(a, made.active.remote_ah, b, 9);
 }
 
-TEST(a_receive_with_no_room_for_the_40_bytes_fails) {
+TEST(a_receive_needs_room_for_the_40_bytes) {
     struct end *a, *b;
     struct handshake made = open_ud_pair(&a, &b);
     OK(post_receive(b, first(b, GRH + 99), 1));
     OK(send_to(a, made.active.remote_ah, 100, 2, NO_FLAGS));
     expect_sent(a, 2);
-    CHECK(expect_received(b, 1).status != DAT_DTO_SUCCESS);
+    if (is_soft_roce(b->node))
+        expect_nothing(b->receives); /* It drops the datagram. */
+    else
+        CHECK_EQ(expect_received(b, 1).status, DAT_DTO_ERR_LOCAL_LENGTH);
     CHECK(is_zero(b->memory->bytes + GRH + 99, 8));
+}
+
+TEST(a_receive_whose_memory_is_freed_fails_without_a_message) {
+    struct end *a, *b;
+    struct handshake made = open_ud_pair(&a, &b);
+    OK(post_receive(b, first(b, 100), 1));
+    OK(dat_lmr_free(b->memory->lmr));
+    OK(send_to(a, made.active.remote_ah, 8, 2, NO_FLAGS));
+    CHECK(expect_received(b, 1).status != DAT_DTO_SUCCESS);
+    expect_nothing(b->receives);
+    CHECK_SILENT();
 }
 
 TEST(one_endpoint_has_many_peers_and_stays_unconnected) {

@@ -25,9 +25,8 @@ static struct node *make_one_of_each(DAT_HANDLE handles[TYPES]) {
     OK(dial(new_end(node), listener->at));
     handles[DAT_HANDLE_TYPE_CR] = expect_request(listener->evd).cr_handle;
 #ifndef DAT1
-    struct destination at = vacant_destination(node);
+    struct destination at = vacant_port(node);
     DAT_COMM comm = {at.address.ss_family, SOCK_STREAM, IPPROTO_TCP};
-    *port_of(&at.address) = htons(at.qualifier);
     OK(dat_csp_create(node->ia, &comm, (DAT_IA_ADDRESS_PTR)&at.address, listener->evd, &handles[DAT_HANDLE_TYPE_CSP]));
 #endif
     return node;

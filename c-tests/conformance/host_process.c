@@ -185,12 +185,13 @@ TEST(an_exit_that_runs_no_handlers_is_silent_too) {
     departure = BY_BARE_EXIT;
     struct peer peer = start_leaver();
     meet(peer);
-    expect_connection(b, DAT_CONNECTION_EVENT_DISCONNECTED);
-    CHECK_SILENT();
+    /* To scm and ucm it is a death. */
+    expect_connection(b, is_cma(b->node) ? DAT_CONNECTION_EVENT_DISCONNECTED : DAT_CONNECTION_EVENT_BROKEN);
+    CHECK_EQ(lines_logged(""), !is_cma(b->node));
     join_peer(peer);
 }
 
-/* Over a network the peer's kernel closes the connection, whatever ended the process. */
+/* On tcp and cma the peer's kernel closes the connection, whatever ended the process. */
 TEST(a_killed_peer_is_reported_where_that_shows) {
     departure = BY_SIGNAL;
     meet(start_leaver());

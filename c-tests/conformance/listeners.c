@@ -24,7 +24,12 @@ TEST(a_qualifier_has_one_listener) {
     DAT_CONN_QUAL taken = listener->at.qualifier;
     DAT_PSP_HANDLE psp;
     RETURNS(dat_psp_create(node->ia, taken, listener->evd, DAT_PSP_CONSUMER_FLAG, &psp), DAT_CONN_QUAL_IN_USE);
-    RETURNS(dat_psp_create(other->ia, taken, evd, DAT_PSP_CONSUMER_FLAG, &psp), DAT_CONN_QUAL_IN_USE);
+    if (is_ucm(node)) { /* Each adapter has its own. */
+        OK(dat_psp_create(other->ia, taken, evd, DAT_PSP_CONSUMER_FLAG, &psp));
+        OK(dat_psp_free(psp));
+    } else {
+        RETURNS(dat_psp_create(other->ia, taken, evd, DAT_PSP_CONSUMER_FLAG, &psp), DAT_CONN_QUAL_IN_USE);
+    }
     CHECK(new_listener(other)->at.qualifier != taken);
     OK(dat_psp_free(listener->psp));
     OK(dat_psp_create(other->ia, taken, evd, DAT_PSP_CONSUMER_FLAG, &psp));
@@ -205,8 +210,7 @@ TEST(hands_a_request_to_another_listener) {
 #ifndef DAT1
 TEST(common_point_listens_on_an_address_and_port) {
     set_up();
-    struct destination at = vacant_destination(b->node);
-    *port_of(&at.address) = htons(at.qualifier);
+    struct destination at = vacant_port(b->node);
     DAT_IA_ADDRESS_PTR address = (DAT_IA_ADDRESS_PTR)&at.address;
     DAT_COMM comm = {at.address.ss_family, SOCK_STREAM, IPPROTO_TCP},
              datagrams = {comm.domain, SOCK_DGRAM, IPPROTO_UDP};

@@ -1,4 +1,6 @@
 #define INSIDE_HARNESS
+#include <arpa/inet.h>
+
 #include "transfer.h"
 
 static void close_if_open(void *argument) {
@@ -191,6 +193,16 @@ struct destination vacant_destination(struct node *node) {
     struct listener *listener = new_listener(node);
     free_listener(listener);
     return listener->at;
+}
+
+struct destination vacant_port(struct node *node) {
+    struct destination at = vacant_destination(node);
+    if (is_ucm(node)) {
+        at.address = (struct sockaddr_storage){.ss_family = AF_INET};
+        CHECK(inet_aton(attribute(node, "DAPL_SCM_ADDRESS"), &((struct sockaddr_in *)&at.address)->sin_addr));
+    }
+    *port_of(&at.address) = htons(at.qualifier);
+    return at;
 }
 
 in_port_t *port_of(struct sockaddr_storage *address) {

@@ -92,6 +92,8 @@ struct listener *new_listener_on(struct node *node, DAT_EVD_HANDLE evd, DAT_PSP_
 struct listener *new_listener(struct node *node);
 /* An address and qualifier of the node on which nothing listens. */
 struct destination vacant_destination(struct node *node);
+/* The same as an IP address, which has the qualifier as its port. */
+struct destination vacant_port(struct node *node);
 in_port_t *port_of(struct sockaddr_storage *address);
 bool same_host(const void *left, const void *right);
 

@@ -30,6 +30,15 @@ guest() {
     both_versions roce &
     both_versions iwarp
     wait
+    suite scm "$BUILD/conformance" scm &
+    # A dead peer is found when the device's retries run out, which by default takes 35 s.
+    DAPL_ACK_TIMER=17 suite ucm "$BUILD/conformance" ucm
+    wait
+    for adapter in scm ucm; do
+        suite "$adapter as DAT 1.2" "$BUILD/conformance-1.2" "$adapter" '^(connect|clients)/' &
+        suite "$adapter between DAT 1.2 and 2.0" "$BUILD/versions" "$adapter"
+        wait
+    done
     for adapter in roce iwarp; do
         check "$adapter: dlclose and dlopen again" "$BUILD/reload" "$adapter"
     done

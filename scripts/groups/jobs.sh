@@ -128,13 +128,10 @@ old_names() {
         env I_MPI_DAPL_PROVIDER=dapl-atuo I_MPI_FALLBACK=1 "${run[@]}" "${hydra[@]}" "${solver[@]}"
     check "dapl-verbs is never replaced" judged fails "no RDMA device" "^fault: adapter dapl-verbs" \
         "$dapl" run --adapter dapl-verbs -- "${hydra[@]}" "${solver[@]}"
-    check "J5: datagrams" datagrams_are_named
-    check "J5: datagrams on an old name" datagrams_are_named I_MPI_DAPL_UD_PROVIDER=ofa-v2-mlx4_0-1u
-}
-
-datagrams_are_named() {
-    judged fails "I_MPI_DAPL_UD asks for datagram" "^fault: I_MPI_DAPL_UD " \
-        env I_MPI_DAPL_UD=enable "$@" "${run[@]}" "${hydra[@]}" "${solver[@]}" && ! said "RDMA device"
+    check "J5: datagrams" judged passes "with IB UD extension" "" env I_MPI_DEBUG=2 I_MPI_DAPL_UD=enable \
+        "${run[@]}" "${hydra[@]}" "${solver[@]}"
+    check "J5: datagrams on an old name" judged passes "with IB UD extension" "" env I_MPI_DEBUG=2 I_MPI_DAPL_UD=enable \
+        I_MPI_DAPL_UD_PROVIDER=ofa-v2-mlx4_0-1u "${run[@]}" "${hydra[@]}" "${solver[@]}"
 }
 
 old_paths() {

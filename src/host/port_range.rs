@@ -61,9 +61,13 @@ impl PortRange {
         }
     }
 
+    pub fn is_our_own(&self) -> bool {
+        self.variable == OWN_VARIABLE
+    }
+
     /// Hydra listens on one port of its own range.
     pub fn taken_by_launcher(self) -> usize {
-        usize::from(self.variable != OWN_VARIABLE)
+        usize::from(!self.is_our_own())
     }
 
     /// It only binds, which hinders no listener.

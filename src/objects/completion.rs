@@ -205,7 +205,13 @@ impl<T: Transport> Ia<T> {
         wqe: &Wqe,
         status: DAT_DTO_COMPLETION_STATUS,
     ) {
-        if status == DAT_DTO_ERR_FLUSHED || std::mem::replace(&mut self.eps[index].faulted, true) {
+        // Intel MPI frees the memory of its receives first, while late datagrams may still come.
+        let is_late =
+            wqe.operation == Operation::ReceiveDatagram && status == DAT_DTO_ERR_LOCAL_PROTECTION;
+        if status == DAT_DTO_ERR_FLUSHED
+            || is_late
+            || std::mem::replace(&mut self.eps[index].faulted, true)
+        {
             return;
         }
         self.faulted.push(index);

@@ -108,9 +108,9 @@ pub struct Ports {
 }
 
 impl Ports {
-    pub fn from_environment() -> Self {
+    pub fn new(range: Option<PortRange>) -> Self {
         Self {
-            range: PortRange::from_environment(),
+            range,
             tries_of_full_range: 0,
         }
     }

@@ -3,7 +3,6 @@
 use super::message::{DcmAddress, Message, UD};
 use crate::{
     abi::*,
-    adapter::Api,
     error::{Error, Result, ensure},
     transport::{Addressing, IaAddress, cma::IpAddressing},
 };
@@ -58,15 +57,15 @@ impl Peer {
         }
     }
 
-    /// Its address for a program of `api`. Those of DAT 1.2 take only IPv4, so that has `ip` in it.
-    pub fn address(self, api: Api, gid: [u8; 16], ip: IpAddr) -> IaAddress {
+    /// Its address. One that `must_be_ipv4` has `ip` in it, and leaves the port to the program.
+    pub fn address(self, must_be_ipv4: bool, gid: [u8; 16], ip: IpAddr) -> IaAddress {
         let roce_ip = Ipv6Addr::from(self.gid).to_ipv4_mapped();
         let ip = match (self.lid, ip) {
             (0, _) => roce_ip,
             (_, IpAddr::V4(ip)) => Some(ip),
             (_, IpAddr::V6(_)) => Some(Ipv4Addr::LOCALHOST),
         };
-        if let Some(ip) = ip.filter(|_| api == Api::Dat1) {
+        if let Some(ip) = ip.filter(|_| must_be_ipv4) {
             let (family, lid) = ((libc::AF_INET as u16).to_ne_bytes(), self.lid.to_be_bytes());
             let qp_num = &self.qp_num.to_be_bytes()[1..];
             let parts = [&family[..], &[0; 2], &ip.octets(), &MARK, &lid, qp_num];

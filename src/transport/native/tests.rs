@@ -1,8 +1,5 @@
 use super::{message::Side, *};
-use crate::{
-    adapter::Api,
-    transport::{Addressing, QpType},
-};
+use crate::transport::{Addressing, QpType};
 use proptest::{prelude::*, test_runner::RngSeed};
 use std::{
     collections::BTreeMap,
@@ -20,7 +17,7 @@ pub fn peer(index: usize) -> Peer {
 pub fn terms(index: usize, qp_type: QpType) -> Terms {
     let (gid, address) = (
         [9; _],
-        *peer(index).address(Api::Dat2, [9; _], IP.into()).bytes(),
+        *peer(index).address(false, [9; _], IP.into()).bytes(),
     );
     Terms {
         lid: peer(index).lid,
@@ -126,14 +123,14 @@ fn an_address_survives_what_each_program_keeps_of_it() {
         ucm: None,
     };
     for peer in [peer(0x101), roce] {
-        for api in [Api::Dat1, Api::Dat2] {
-            let address = peer.address(api, [9; _], IP.into());
+        for is_ipv4 in [true, false] {
+            let address = peer.address(is_ipv4, [9; _], IP.into());
             let of_mvapich = IaAddress::new(&address.bytes()[..16]);
             assert_eq!(Peer::at(&of_mvapich), Some(peer));
-            assert!(api == Api::Dat1 || addressing.is_whole(&of_mvapich));
-            assert_eq!(address.family() == libc::AF_INET, api == Api::Dat1);
+            assert!(is_ipv4 || addressing.is_whole(&of_mvapich));
+            assert_eq!(address.family() == libc::AF_INET, is_ipv4);
         }
-        let mut of_dtest = *peer.address(Api::Dat2, [9; _], IP.into()).bytes();
+        let mut of_dtest = *peer.address(false, [9; _], IP.into()).bytes();
         of_dtest[8..24].fill(0);
         assert_eq!(Peer::at(&IaAddress::new(&of_dtest)), Some(peer));
     }

@@ -134,7 +134,7 @@ pub fn open(adapter: &Adapter, api: Api, reactor: Arc<Reactor>) -> Result<Opened
             addressing: IpAddressing(address),
             interface,
             interface_remedy: host::interface_remedy(adapter.device.as_deref()),
-            ports: Ports::from_environment(),
+            ports: Ports::new(host::PortRange::from_environment()),
             has_reached_a_host: false,
             timers: Timers::new(reactor.clone()),
             reactor,

@@ -39,7 +39,8 @@ fn start_ucm(
         .map_err(|error| device.refused("ucm's queue pair", DAT_RESOURCE_TEP, error))?;
     let own = Peer::new(path.lid, path.best_gid.raw, qp.qp_num());
     let own = own.ok_or_else(|| no_lid(place))?;
-    let address = own.address(api, path.first_gid.raw, place.address.ip());
+    let must_be_ipv4 = api == Api::Dat1 || rank::in_open_mpi_job().is_some();
+    let address = own.address(must_be_ipv4, path.first_gid.raw, place.address.ip());
     let (terms, timing) = (path.terms(&address), Timing::from_environment(ranks));
     let machine = Machine::new(qp.qp_num(), terms, timing, seed, Instant::now());
     (reactor

@@ -116,7 +116,8 @@ impl Scm {
             address: IpAddressing(address),
             interface,
             own,
-            ports: Ports::from_environment(),
+            // The reference's scm does not read Intel MPI's range.
+            ports: Ports::new(PortRange::from_environment().filter(PortRange::is_our_own)),
             request_patience: settings::milliseconds("DAPL_HANDSHAKE_TIMEOUT_MS", 10_000),
             last_name: 0,
             listeners: BTreeMap::new(),
