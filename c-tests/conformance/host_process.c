@@ -196,7 +196,8 @@ TEST(a_killed_peer_is_reported_where_that_shows) {
     departure = BY_SIGNAL;
     meet(start_leaver());
     DAT_EVENT_NUMBER ending = expect_ended(b);
-    if (runs_on(b->node, "shm")) CHECK(ending == DAT_CONNECTION_EVENT_BROKEN && own_lines_logged() == 1);
+    if (runs_on(b->node, "shm") || !is_cma(b->node))
+        CHECK(ending == DAT_CONNECTION_EVENT_BROKEN && own_lines_logged() == 1);
 }
 
 TEST(an_exit_that_loses_a_message_is_reported_where_that_shows) {

@@ -14,11 +14,12 @@ stock() { CASE_DATAGRAMS=1 scripts/lab/stock-suite "$1" "$RDMA_ADDR" "$2"; }
 
 # job ADAPTER MPIEXEC-ARGUMENT...: passes with no message of ours, and by datagrams if they are asked for.
 job() {
-    I_MPI_DEBUG=2 timeout -k 5 300 scripts/lab/intel-mpi run "dapl:$1" "${@:2}" &> "$SCRATCH/job.$BASHPID"
-    cat "$SCRATCH/job.$BASHPID"
-    grep -q -x PASSED "$SCRATCH/job.$BASHPID" &&
-        ! grep -v 'software device' "$SCRATCH/job.$BASHPID" | grep '^dapl ' &&
-        { [ -z "${I_MPI_DAPL_UD:-}" ] || grep -q 'with IB UD extension' "$SCRATCH/job.$BASHPID"; }
+    local log=$SCRATCH/job
+    I_MPI_DEBUG=2 timeout -k 5 300 scripts/lab/intel-mpi run "dapl:$1" "${@:2}" &> "$log"
+    cat "$log"
+    grep -q -x PASSED "$log" &&
+        ! grep -v 'software device' "$log" | grep '^dapl ' &&
+        { [ -z "${I_MPI_DAPL_UD:-}" ] || grep -q 'with IB UD extension' "$log"; }
 }
 
 datagram_jobs() {
@@ -43,6 +44,7 @@ host() {
 # mixed_job ADAPTER: rank 0 has our library, and rank 1 the reference's.
 mixed_job() {
     local theirs=(env DAPL_SERVE_LEGACY=0 "I_MPI_DAT_LIBRARY=$(gcc -print-file-name=libdat2.so.2)" DAPL_MPI_PRELOAD=0)
+    local -x I_MPI_DAPL_PROVIDER=$1 I_MPI_DAPL_UD_PROVIDER=$1
     job "$1" -n 1 "$BUILD/mpi-fortran" : -n 1 "${theirs[@]}" LD_DEBUG=files "$BUILD/mpi-fortran" > "$SCRATCH/mixed.$1" ||
         { grep -v '^ *[0-9]*:' "$SCRATCH/mixed.$1"; return 1; }
     grep "calling init:.*libdaplo$1" "$SCRATCH/mixed.$1"
@@ -62,9 +64,9 @@ with_the_reference() {
 survives_loss() {
     local -x LD_PRELOAD="$BUILD/lossy.so $LD_PRELOAD"
     local server
-    timeout 200 dtestcm -s -w -c 500 -P ucm &> "$SCRATCH/server" & server=$!
+    timeout 100 dtestcm -s -w -c 500 -P ucm &> "$SCRATCH/server" & server=$!
     sleep 2
-    timeout 200 dtestcm -w -c 500 -P ucm -h "$RDMA_ADDR" &> "$SCRATCH/client" && wait "$server"
+    timeout 100 dtestcm -w -c 500 -P ucm -h "$RDMA_ADDR" &> "$SCRATCH/client" && wait "$server"
     echo "status $?" | cat - "$SCRATCH/server" "$SCRATCH/client" | tee "$SCRATCH/both"
     grep -q -x 'status 0' "$SCRATCH/both" && ! grep -i -E 'error|^dapl ' "$SCRATCH/both" &&
         [ "$(grep -c -E '^lost [1-9][0-9]{2,} of' "$SCRATCH/both")" = 2 ]
@@ -88,13 +90,13 @@ as_infiniband() {
     with_the_reference ucm "$with_datagrams"
     check "500 connections with a fifth of ucm's datagrams lost" survives_loss
     check "info names the wire" exits 0 'LID 0x102 \(rxe0 port 1, by ucm\)' "$dapl" info ucm
-    check "neither wire needs librdmacm" without_library "$dapl" doctor -a scm -a ucm
+    check "neither wire needs librdmacm" without_library "$dapl" doctor scm ucm
     unset DAPL_SCM_NETDEV DAT_OVERRIDE
     DAPL_INTERFACE=rxe0 check "dapl-auto takes scm where cma cannot work" exits 0 'dapl-auto: sent.*by scm' \
-        "$dapl" doctor -a dapl-auto
+        "$dapl" doctor dapl-auto
     mv /dev/infiniband/.hidden /dev/infiniband/rdma_cm
     DAPL_INTERFACE=rxe0 check "and where there is no IPoIB" exits 0 'no need of IPoIB.*dapl-auto: sent.*by scm on lo' \
-        without_ipoib "$dapl" doctor -a dapl-auto
+        without_ipoib "$dapl" doctor dapl-auto
 }
 
 pings_by_host_name() {

@@ -39,6 +39,8 @@ impl<T: Transport> Ia<T> {
         check_private_data(args.private_data, self.description.cm.connect_data)?;
         let peer = self.addressing().remote(&args.address, args.qualifier)?;
         self.ensure_can_connect(index, Input::Connect)?;
+        let host = || self.addressing().host_of(&peer);
+        log::debug!(target: "cm", "connecting to {}, qualifier {:#x}", host(), args.qualifier);
         ensure_memory(0)?;
         let ep = &mut self.eps[index];
         let param = ConnectParam {
@@ -239,6 +241,17 @@ impl<T: Transport> Ia<T> {
     pub(super) fn take_cm_event(&mut self, event: CmEvent) {
         match event {
             CmEvent::Request(point, request) => self.take_conn_request(point, request),
+            CmEvent::Located(conn, address) => {
+                let ep = self.ep_by_conn.get(&conn).map(|&ep| &mut self.eps[ep]);
+                match (
+                    ep.and_then(|ep| ep.peer.as_mut()),
+                    self.ud_peers.get_mut(&conn),
+                ) {
+                    (Some(peer), _) => *peer.address = *address,
+                    (_, Some(peer)) => peer.address = *address,
+                    _ => {}
+                }
+            }
             CmEvent::Established {
                 conn,
                 qualifier,

@@ -120,6 +120,8 @@ pub struct ConnRequest {
 pub enum CmEvent {
     /// The listener with this context has a request.
     Request(usize, Box<ConnRequest>),
+    /// The whole of an address that a connect was given only the start of.
+    Located(ConnId, Box<IaAddress>),
     /// Both sides may now post requests.
     Established {
         /// The connection.

@@ -1,6 +1,6 @@
 //! ucm's addresses. Each names one open adapter, and has all that matters in its first 16 bytes.
 
-use super::message::{DcmAddress, Message, UD};
+use super::message::{DcmAddress, Message, Terms, UD};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -90,7 +90,15 @@ impl Peer {
         }
     }
 
-    pub(super) fn sender_of(message: &Message) -> Option<Self> {
+    /// Its address, from the terms that it has sent.
+    pub fn address_in(self, terms: &Terms) -> IaAddress {
+        match terms.extension {
+            Some(theirs) => IaAddress::new(&theirs.address),
+            None => IaAddress::new(self.dcm_address(terms.gid).as_bytes()),
+        }
+    }
+
+    pub fn sender_of(message: &Message) -> Option<Self> {
         match message.terms.lid {
             0 => Self::at(&IaAddress::new(&message.terms.extension?.address)),
             lid => Self::new(lid, [0; _], message.from.qp_num),

@@ -1,7 +1,7 @@
 //! ucm's state machine. It is given messages and the time, and leaves messages and notices to take.
 
 use super::{Handshakes, Message, Notice, Op, Peer, Terms, Timing, message::Side, timing::Resend};
-use crate::transport::{ConnId, Ending, IaAddress, QpType};
+use crate::transport::{ConnId, Ending, QpType};
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{RngCore, SeedableRng},
@@ -10,7 +10,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::transmute;
 
 /// A peer that is exiting has gone once it leaves these unanswered.
 const PROBES: Resend = Resend {
@@ -18,6 +18,7 @@ const PROBES: Resend = Resend {
     longest: Duration::from_millis(100),
     patience: Duration::from_secs(1),
 };
+const HURRIED: Duration = Duration::from_millis(20);
 const NO_CONFIRMATION: &str =
     "the client did not confirm the accept; check that it runs, or raise DAPL_UCM_RETRY";
 
@@ -295,6 +296,18 @@ impl Machine {
         }
     }
 
+    /// There is little time left, so disconnects are repeated often.
+    pub fn hurry(&mut self) {
+        (self.timing.disconnect.first, self.timing.disconnect.longest) = (HURRIED, HURRIED);
+        let waiting = self
+            .records
+            .iter()
+            .filter(|(_, it)| it.state == State::Disconnecting);
+        for id in Vec::from_iter(waiting.map(|(&id, _)| id)) {
+            self.set_timer(id, Some(self.now + HURRIED));
+        }
+    }
+
     /// Whether a peer may still be owed a disconnect.
     pub fn is_disconnecting(&self) -> bool {
         (self.records.values()).any(|record| record.state == State::Disconnecting)
@@ -363,10 +376,7 @@ impl Machine {
         };
         let id = self.add(peer, refusal, Some(key));
         self.record(id).is_ours = extension.is_some();
-        let address = match extension {
-            Some(theirs) => IaAddress::new(&theirs.address),
-            None => IaAddress::new(peer.dcm_address(request.terms.gid).as_bytes()),
-        };
+        let address = peer.address_in(&request.terms);
         let (conn, qualifier) = (self.records[&id].conn, request.from.port.into());
         let notice = Notice::Request(conn, listener, Box::new((request, address, qualifier)));
         self.notices.push_back(notice);

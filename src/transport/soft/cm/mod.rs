@@ -10,7 +10,7 @@ use super::{Soft, datagram::ud_qp_num, limits, shared_segment::SharedSegment, sh
 use crate::{
     adapter::{Adapter, Api, TransportKind},
     error::{Error, Result},
-    host,
+    host, rank,
     sys::{self, Private, Reactor, Timers},
     transport::{
         Addressing, CM_TOKEN, Cm, CmDescription, ConnId, ConnectParam, Ending, LastWr, ListenerId,
@@ -174,9 +174,14 @@ impl Cm<Soft> for SocketCm {
     }
 
     fn connect(&mut self, soft: &mut Soft, &qp: &usize, param: ConnectParam<'_>) -> Result<ConnId> {
+        // Where it mixes RDMA with datagrams, Intel MPI leaves rubbish in the upper half.
+        let qualifier = match u32::try_from(param.qualifier) {
+            Err(_) if rank::asking_for_datagrams().is_some() => (param.qualifier as u32).into(),
+            _ => param.qualifier,
+        };
         let peer = self
             .ports
-            .folded(self.addressing.destination(param.address, param.qualifier));
+            .folded(self.addressing.destination(param.address, qualifier));
         let conn = self.new_conn();
         let call = Call::new(
             soft.qp_for(conn, qp),

@@ -207,6 +207,10 @@ impl NativeCm {
                     match self.make_ready(verbs, conn, &reply.terms) {
                         Ok(()) => {
                             self.wire_of(conn).confirm(conn);
+                            if let Some(peer) = Peer::sender_of(&reply).filter(|_| is_ucm(conn)) {
+                                let address = peer.address_in(&reply.terms);
+                                verbs.report(CmEvent::Located(conn, Box::new(address)));
+                            }
                             self.establish(verbs, conn, qualifier, reply.private_data.to_vec());
                         }
                         Err(ending) => self.fail(verbs, conn, ending),
@@ -430,11 +434,13 @@ impl Cm<Verbs> for NativeCm {
         self.settle(verbs);
     }
 
-    fn announce_exit(&mut self, _: &mut Verbs) {
+    fn announce_exit(&mut self, verbs: &mut Verbs) {
         self.scm.announce_exit();
         if let Some(ucm) = &mut self.ucm {
             ucm.now().announce_exit();
-            ucm.linger(false);
+            ucm.linger();
         }
+        self.receive(verbs);
+        self.settle(verbs);
     }
 }

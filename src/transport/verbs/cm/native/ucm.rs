@@ -80,15 +80,17 @@ impl Ucm {
         }
     }
 
-    /// Serves the queue pair until our messages have left, and perhaps have their answers.
-    pub fn linger(&mut self, for_answers: bool) {
+    /// Serves the queue pair until our messages have left, and our disconnects have their answers.
+    pub fn linger(&mut self) {
         let start = Instant::now();
-        while start.elapsed() < CLOSING_PATIENCE {
-            while for_answers && self.receive() && start.elapsed() < CLOSING_PATIENCE {}
+        let is_patient = || start.elapsed() < CLOSING_PATIENCE;
+        self.now().hurry();
+        while is_patient() && self.qp.take_events().is_ok() {
+            while self.receive() && is_patient() {}
             self.now().serve_timers();
             self.transmit();
-            let is_awaiting = for_answers && self.machine.is_disconnecting();
-            if !is_awaiting && self.machine.outbox.is_empty() && self.qp.reap_sends() == 0 {
+            let is_done = self.machine.outbox.is_empty() && !self.machine.is_disconnecting();
+            if is_done && self.qp.reap_sends() == 0 {
                 return;
             }
             // Nothing announces that a send has left.
@@ -96,20 +98,14 @@ impl Ucm {
                 tv_sec: 0,
                 tv_nsec: 200_000,
             };
-            let mut descriptors = [PollFd::from_borrowed_fd(
-                self.qp.descriptor(),
-                PollFlags::IN,
-            )];
-            let _ = poll(&mut descriptors[..for_answers.into()], Some(&pause));
-            if for_answers && self.qp.take_events().is_err() {
-                return;
-            }
+            let descriptor = PollFd::from_borrowed_fd(self.qp.descriptor(), PollFlags::IN);
+            let _ = poll(&mut [descriptor], Some(&pause));
         }
     }
 }
 
 impl Drop for Ucm {
     fn drop(&mut self) {
-        self.linger(true);
+        self.linger();
     }
 }
