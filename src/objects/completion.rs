@@ -148,7 +148,7 @@ impl<T: Transport> Ia<T> {
             }
             status => status,
         };
-        requests.has_failed = status != DAT_DTO_SUCCESS;
+        requests.has_failed = status != DAT_DTO_SUCCESS && wqe.operation != Operation::SendDatagram;
         if wqe.operation == Operation::Bind {
             return self.report_bind(index, wqe, status);
         }

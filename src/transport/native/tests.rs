@@ -352,7 +352,7 @@ proptest! {
     fn both_sides_agree_despite_loss_duplication_and_reordering(steps in steps()) {
         let mut world = World::new();
         steps.into_iter().for_each(|step| world.take(step));
-        world.heal(20, true);
+        world.heal(30, true);
         for number in 0..world.connects {
             let sides = [true, false].map(|is_active| world.side_of(number, is_active));
             let is_open = |it: Option<&Seen>| {

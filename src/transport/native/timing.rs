@@ -10,8 +10,9 @@ use std::time::Duration;
 /// ahead of us in the peer's queue.
 const LEAST_WAIT: Duration = Duration::from_millis(50);
 const WAIT_PER_RANK: Duration = Duration::from_micros(250);
-/// Waits grow to so many times the first.
-const MOST_GROWTH: u32 = 32;
+/// No wait is more than this fraction of the patience. They may not stay short, for a listener of
+/// the reference's fails an accept at the tenth repeat of its request.
+const FEWEST_WAITS: u32 = 8;
 
 /// For a message that awaits an answer.
 #[derive(Clone, Copy)]
@@ -45,10 +46,11 @@ impl Resend {
     fn new(variable: &str, ranks: u32, usual: u32, doublings: u32) -> Self {
         let given = duration(variable);
         let first = given.unwrap_or(LEAST_WAIT + WAIT_PER_RANK * ranks.min(1 << 16));
+        let patience = given.unwrap_or(Duration::from_millis(usual.into())) * (1 << doublings);
         Self {
             first,
-            longest: first * MOST_GROWTH,
-            patience: given.unwrap_or(Duration::from_millis(usual.into())) * (1 << doublings),
+            longest: first.max(patience / FEWEST_WAITS),
+            patience,
         }
     }
 }

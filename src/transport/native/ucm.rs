@@ -277,8 +277,8 @@ impl Machine {
         }
     }
 
-    /// The peer has our reply, as its data or a later message shows.
-    pub fn note_ready(&mut self, conn: ConnId) {
+    /// The peer has our reply, as a later message shows.
+    fn note_ready(&mut self, conn: ConnId) {
         if let Some((id, State::Replied)) = self.state_of(conn) {
             self.notices.push_back(Notice::ReadyToUse(conn));
             self.establish(id);

@@ -124,6 +124,9 @@ impl Verbs {
         let Some(state) = self.qps.get(&qp_num) else {
             return;
         };
+        if state.handle.qp_type == ibv_qp_type::IBV_QPT_UD {
+            return self.resume_datagrams(&state.handle);
+        }
         let live = matches!(state.stage, Stage::Connected | Stage::Finishing);
         if live && !self.device.iwarp {
             // An event would say more.

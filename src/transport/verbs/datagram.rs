@@ -11,7 +11,12 @@ use crate::{
     transport::{ConnId, Destination, PostError, SendFlags, SendWr, Sge, WrHeader},
 };
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
-use std::{ffi::c_int, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ffi::c_int,
+    io,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 /// The reference's, for endpoints and for ucm alike.
 const QKEY: u32 = 0x7865_4321;
@@ -58,6 +63,27 @@ impl Route {
     }
 }
 
+/// A PD's address handles. Peers on one port share one, which stays and so outlives its sends.
+pub struct AhCache {
+    pd: Shared<ibv_pd>,
+    by_route: Mutex<BTreeMap<Route, Shared<ibv_ah>>>,
+}
+
+impl AhCache {
+    pub fn new(pd: Shared<ibv_pd>) -> Arc<Self> {
+        let by_route = Mutex::default();
+        Arc::new(Self { pd, by_route })
+    }
+
+    fn get(&self, route: Route) -> io::Result<Shared<ibv_ah>> {
+        let mut by_route = self.by_route.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match by_route.entry(route) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(route.create_ah(&self.pd)?).clone(),
+        })
+    }
+}
+
 /// A step to `state` that sets, so far, nothing but that.
 pub fn transition(state: ibv_qp_state::Type, mask: Mask) -> Transition {
     // SAFETY: the attributes are plain data.
@@ -92,16 +118,17 @@ pub fn datagram_wr(ah: &Owned<ibv_ah>, qp_num: u32, segments: &[Sge]) -> ibv_sen
 }
 
 impl Verbs {
-    /// Peers on one port share a handle. It lasts as long as the queue pair, and so outlives its sends.
     pub(super) fn create_ah(&mut self, qp_num: u32, name: ConnId, route: Route) -> io::Result<()> {
-        let state = self.qps.get_mut(&qp_num).ok_or(io::ErrorKind::NotFound)?;
-        let ah = match state.ahs.get(&route) {
-            Some(ah) => ah.clone(),
-            None => route.create_ah(&state.pd)?,
-        };
-        state.ahs.insert(route, ah.clone());
-        self.ahs.insert(name, ah);
+        let state = self.qps.get(&qp_num).ok_or(io::ErrorKind::NotFound)?;
+        self.ahs.insert(name, state.ahs.get(route)?);
         Ok(())
+    }
+
+    /// A send that has failed stops a UD queue pair's others, until it is told to go on.
+    pub(super) fn resume_datagrams(&self, qp: &Owned<ibv_qp>) {
+        if let Err(error) = qp.modify(&transition(IBV_QPS_RTS, Mask(0))) {
+            log::debug!(target: "util", "QP {} of {} has stopped: {error}", qp.qp_num, self.device);
+        }
     }
 
     #[inline(never)]

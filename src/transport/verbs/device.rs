@@ -99,6 +99,12 @@ impl Device {
         self.port.link_layer == LINK_LAYER_ETHERNET
     }
 
+    /// Some virtual functions take no packet without a global route header.
+    pub fn requires_grh(&self) -> bool {
+        const IBV_QPF_GRH_REQUIRED: u8 = 1;
+        !self.is_ethernet() && self.port.flags & IBV_QPF_GRH_REQUIRED != 0
+    }
+
     pub fn gid_at(&self, index: u8) -> io::Result<[u8; 16]> {
         // SAFETY: the query only fills plain data, whose two members are the same bytes.
         unsafe {

@@ -2,6 +2,7 @@
 
 use super::{
     Verbs,
+    datagram::AhCache,
     owned::{Owned, Shared},
     qp::Qp,
 };
@@ -24,6 +25,7 @@ use std::{
 pub struct Pd {
     pub(super) handle: Shared<ibv_pd>,
     pub(super) scratch: Option<Scratch>,
+    pub(super) ahs: Arc<AhCache>,
 }
 
 /// Memory for receipts to read, and to read into, on a device that `mishandles_empty_reads`.
@@ -147,6 +149,7 @@ impl MrOps for Verbs {
         let scratch =
             (self.device.quirks.mishandles_empty_reads).then(|| Scratch::new(&handle).ok());
         Ok(Pd {
+            ahs: AhCache::new(handle.clone()),
             handle,
             scratch: scratch.flatten(),
         })

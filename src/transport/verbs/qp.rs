@@ -19,7 +19,7 @@ use crate::{
     },
 };
 use rdma_sys::*;
-use std::{collections::BTreeMap, ffi::c_int, io, sync::Arc};
+use std::{ffi::c_int, io, sync::Arc};
 
 /// For one `InternalWr`.
 const SPARE_RECEIVES: u32 = 1;
@@ -119,8 +119,7 @@ impl QpOps for Verbs {
             post_send,
             receipts: HeldWrites::default(),
             scratch: attr.pd.scratch.clone(),
-            pd: attr.pd.handle.clone(),
-            ahs: BTreeMap::new(),
+            ahs: attr.pd.ahs.clone(),
         };
         self.qps.insert(handle.qp_num, state);
         let qp = Qp {

@@ -1,12 +1,12 @@
 //! What the transport remembers of each queue pair, and the steps by which a CM moves it on.
 
 use super::{
-    Verbs, datagram::Route, mr::Scratch, owned::Shared, post::PostSend, qp::Transition,
+    Verbs, datagram::AhCache, mr::Scratch, owned::Shared, post::PostSend, qp::Transition,
     receipts::HeldWrites, soft_iwarp::ReadOrder,
 };
 use crate::transport::{CmEvent, ConnId, Ending};
-use rdma_sys::{ibv_ah, ibv_pd, ibv_qp};
-use std::collections::BTreeMap;
+use rdma_sys::ibv_qp;
+use std::sync::Arc;
 
 /// A queue pair that has not been flushed.
 pub struct QpState {
@@ -28,11 +28,9 @@ pub struct QpState {
     pub read_order: ReadOrder,
     pub post_send: PostSend,
     pub receipts: HeldWrites,
-    /// Its PD's.
+    /// Its PD's, as is the next.
     pub scratch: Option<Scratch>,
-    pub pd: Shared<ibv_pd>,
-    /// Those that its UD handshakes have made.
-    pub ahs: BTreeMap<Route, Shared<ibv_ah>>,
+    pub ahs: Arc<AhCache>,
 }
 
 /// How far its connection has got.

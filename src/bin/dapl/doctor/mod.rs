@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use daplrs::adapter::{Adapter, TransportKind, Wire};
-use daplrs::host::{self, Automatic, Cause, Device, Fault, Flaw, Unfit};
+use daplrs::host::{self, Automatic, Cause, Device, Fabric, Fault, Flaw, Unfit};
 use daplrs::registry::{self, Server};
 use daplrs::settings::text;
 
@@ -147,6 +147,10 @@ fn devices(named: &[String], report: &mut Report) {
                     found.address.ip(),
                     found.interface,
                 )),
+                // The adapters in question do without what it lacks.
+                Err(fault) if port.fabric == Fabric::Iwarp && wire_in_use(named).is_some() => {
+                    add(report, Severity::Warning, fault);
+                }
                 // The second port of a card often has no cable.
                 Err(fault) if has_usable_port && fault.cause == Cause::PortDown => {
                     add(report, Severity::Warning, fault);

@@ -37,6 +37,8 @@ pub struct CmQp {
     /// The slots of sends, the overflow, and the slots of receives.
     memory: Shared<ibv_mr>,
     ahs: BTreeMap<Route, Shared<ibv_ah>>,
+    to_init: Transition,
+    depth: usize,
     posted: usize,
     completed: usize,
 }
@@ -56,14 +58,14 @@ fn arm(cq: &Owned<ibv_cq>) {
 
 impl CmQp {
     /// It holds `depth` messages that have not been read, on the port and partition of `to_init`.
-    pub fn new(device: &Device, to_init: &Transition, depth: u32) -> io::Result<Self> {
+    pub fn new(device: &Device, to_init: Transition, depth: u32) -> io::Result<Self> {
         let (context, limits) = (&device.context, &device.attributes);
         let depth = depth.min(count(limits.max_qp_wr.min(limits.max_cqe))) as usize;
         let channel = comp_channel::create(context)?;
         let size = (SENDS + depth) * SLOT + OVERFLOW;
         let pages = Arc::new(Mapping::private(size)?);
         // SAFETY: each object is new and needs only its parents, and the attributes are plain data.
-        let this = unsafe {
+        let mut this = unsafe {
             let pd = ibv_alloc_pd(context.raw());
             let pd = Arc::new(Owned::adopt(pd, ibv_dealloc_pd, vec![context.clone()])?);
             let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as c_int;
@@ -97,14 +99,36 @@ impl CmQp {
                 pd,
                 memory,
                 ahs: BTreeMap::new(),
+                to_init,
+                depth,
                 posted: 0,
                 completed: 0,
             }
         };
-        ready_for_datagrams(&this.qp, to_init)?;
-        (0..depth).try_for_each(|slot| this.post_receive(SENDS * SLOT + OVERFLOW + slot * SLOT))?;
-        arm(&this.receives);
+        this.start()?;
         Ok(this)
+    }
+
+    fn start(&mut self) -> io::Result<()> {
+        (self.posted, self.completed) = (0, 0);
+        ready_for_datagrams(&self.qp, &self.to_init)?;
+        let offset = |slot| SENDS * SLOT + OVERFLOW + slot * SLOT;
+        (0..self.depth).try_for_each(|slot| self.post_receive(offset(slot)))?;
+        arm(&self.receives);
+        Ok(())
+    }
+
+    /// A failure has stopped the queue pair. What it held is as if lost, and its number stays.
+    fn restart(&mut self, status: ibv_wc_status::Type) {
+        let reset = transition(ibv_qp_state::IBV_QPS_RESET, ibv_qp_attr_mask(0));
+        let outcome = self.qp.modify(&reset).and_then(|()| {
+            while next_wc(&self.sends)
+                .or_else(|| next_wc(&self.receives))
+                .is_some()
+            {}
+            self.start()
+        });
+        log::info!(target: "cm", "ucm's queue pair starts again after ibv_wc_status {status}: {outcome:?}");
     }
 
     pub fn qp_num(&self) -> u32 {
@@ -160,9 +184,12 @@ impl CmQp {
     }
 
     /// What `parse` makes of the oldest datagram, if there is one.
-    pub fn receive<R>(&self, parse: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        // One that has failed is flushed, and would be again.
-        let wc = next_wc(&self.receives).filter(|wc| wc.status == IBV_WC_SUCCESS)?;
+    pub fn receive<R>(&mut self, parse: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let wc = next_wc(&self.receives)?;
+        if wc.status != IBV_WC_SUCCESS {
+            self.restart(wc.status);
+            return None;
+        }
         let (offset, length) = (wc.wr_id as usize, (wc.byte_len as usize).min(SLOT));
         // SAFETY: the slot is in our memory, and the device is done with it until it is posted.
         let slot = unsafe { slice::from_raw_parts(self.place(offset), length) };
@@ -179,9 +206,7 @@ impl CmQp {
         {
             self.completed += 1;
             if wc.status != IBV_WC_SUCCESS {
-                // It is as if lost, but has stopped the send queue.
-                let to_rts = transition(ibv_qp_state::IBV_QPS_RTS, ibv_qp_attr_mask(0));
-                let _ = self.qp.modify(&to_rts);
+                self.restart(wc.status);
             }
         }
         self.posted - self.completed
@@ -189,7 +214,7 @@ impl CmQp {
 
     /// If not, the descriptor says when there is.
     pub fn has_room(&mut self) -> bool {
-        self.posted - self.completed < SENDS || {
+        self.reap_sends() < SENDS || {
             arm(&self.sends);
             self.reap_sends() < SENDS
         }

@@ -391,15 +391,11 @@ impl Cm<Verbs> for NativeCm {
     }
 
     fn take_qp_event(&mut self, verbs: &mut Verbs, conn: ConnId, event: QpEvent) {
-        let Some(qp_num) = self.connections.get(&conn).map(|it| it.ours.qp_num) else {
-            return;
-        };
-        match (event, verbs.stage(qp_num), &mut self.ucm) {
-            (QpEvent::FirstData, _, Some(ucm)) => ucm.now().note_ready(conn),
-            (QpEvent::SendQueueDrained, Some(Stage::Finishing), _) => {
-                self.close(verbs, conn, qp_num)
-            }
-            _ => {}
+        if let Some(qp_num) = self.connections.get(&conn).map(|it| it.ours.qp_num)
+            && let (QpEvent::SendQueueDrained, Some(Stage::Finishing)) =
+                (event, verbs.stage(qp_num))
+        {
+            self.close(verbs, conn, qp_num);
         }
         self.settle(verbs);
     }

@@ -35,7 +35,7 @@ fn start_ucm(
     seed: u64,
 ) -> Result<(Ucm, IaAddress)> {
     let (device, reactor, ranks) = (&verbs.device, &verbs.reactor, job_size());
-    let qp = CmQp::new(device, &verbs.to_init, queue_depth(ranks))
+    let qp = CmQp::new(device, path.to_init(), queue_depth(ranks))
         .map_err(|error| device.refused("ucm's queue pair", DAT_RESOURCE_TEP, error))?;
     let own = Peer::new(path.lid, path.best_gid.raw, qp.qp_num());
     let own = own.ok_or_else(|| no_lid(place))?;
@@ -71,6 +71,12 @@ pub fn open(
     if path.lid == 0 && !device.is_ethernet() {
         return Err(no_lid(&place));
     }
+    // ucm finds a peer on InfiniBand by its LID alone.
+    let wire = if device.requires_grh() {
+        Wire::Scm
+    } else {
+        wire
+    };
     // The reference's names and defaults.
     let (provider_name, inline_bytes) = match wire {
         Wire::Ucm => ("UCM", 64),

@@ -103,7 +103,7 @@ impl Path {
             best_gid,
             mtu: given_mtu.unwrap_or(active_mtu).min(active_mtu),
             mtu_of_old_peers: given_mtu.unwrap_or(ibv_mtu::IBV_MTU_2048 as u8),
-            is_global: is_roce || byte("DAPL_GLOBAL_ROUTING", 1, 0) == 1,
+            is_global: is_roce || device.requires_grh() || byte("DAPL_GLOBAL_ROUTING", 1, 0) == 1,
             service_level: byte("DAPL_IB_SL", 15, 0),
             hop_limit: byte("DAPL_HOP_LIMIT", 255, 255),
             traffic_class: byte("DAPL_TCLASS", 255, 0),

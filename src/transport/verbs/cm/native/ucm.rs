@@ -15,6 +15,7 @@ use std::{
 
 /// A close or an exit waits no longer for its last messages to leave and be answered.
 const CLOSING_PATIENCE: Duration = Duration::from_millis(250);
+const NEIGHBOUR_RETRIES: u8 = 5;
 /// More than this waiting for room are as good as lost.
 const LONGEST_OUTBOX: usize = 1 << 16;
 
@@ -72,10 +73,13 @@ impl Ucm {
         }
     }
 
-    /// With no route a connect ends at once. Any other message is as if lost.
+    /// With no route a connect ends. Any other message is as if lost.
     fn not_sent(&mut self, peer: Peer, message: &Message, error: &io::Error) {
         log::info!(target: "cm", "no {:?} can go to {peer}: {error}", message.op);
-        if message.op == Op::Request && error.kind() != io::ErrorKind::OutOfMemory {
+        // On RoCE the neighbour is looked up in the call, which takes a second to fail.
+        let may_pass = error.kind() == io::ErrorKind::OutOfMemory
+            || error.kind() == io::ErrorKind::TimedOut && message.resends < NEIGHBOUR_RETRIES;
+        if message.op == Op::Request && !may_pass {
             self.now().give_up(message.from.id);
         }
     }
