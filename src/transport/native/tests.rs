@@ -435,3 +435,22 @@ fn a_peer_that_is_exiting_is_connected_until_it_falls_silent() {
         Some(Ending::Closed)
     );
 }
+
+#[test]
+fn a_disconnect_is_reported_behind_an_earlier_confirmation_that_was_lost() {
+    use Step::*;
+    let mut world = World::new();
+    world.take(Connect(0));
+    world.heal(1, true);
+    [Connect(0), Deliver(0), Answer(0), Deliver(0), Lose(0)]
+        .into_iter()
+        .for_each(|it| world.take(it));
+    let first = world.pick(0, |it| it.is_active && it.number == 0).unwrap();
+    world.machines[0].disconnect(first.1);
+    while world.side_of(0, false).unwrap().ending.is_none() {
+        [Wait(10), Deliver(0), Deliver(0)]
+            .into_iter()
+            .for_each(|it| world.take(it));
+    }
+    assert!(world.side_of(1, false).unwrap().is_established);
+}

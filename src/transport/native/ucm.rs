@@ -18,6 +18,7 @@ const PROBES: Resend = Resend {
     longest: Duration::from_millis(100),
     patience: Duration::from_secs(1),
 };
+const LONGEST_PARTING: Duration = Duration::from_secs(1);
 const HURRIED: Duration = Duration::from_millis(20);
 const NO_CONFIRMATION: &str =
     "the client did not confirm the accept; check that it runs, or raise DAPL_UCM_RETRY";
@@ -34,6 +35,9 @@ enum State {
     /// Connected, to a process that is exiting.
     PeerLeaving,
     Disconnecting,
+    /// The peer has disconnected, and may have confirmed other accepts before that. Those are to be
+    /// reported first, as dtestcm counts on.
+    Parted,
     /// It is over, and only answers what is repeated.
     TimeWait,
 }
@@ -73,6 +77,8 @@ pub struct Machine {
     /// By id, which is the low half of a `ConnId`.
     records: BTreeMap<u32, Record>,
     requests: BTreeMap<RequestKey, u32>,
+    /// The records that are `Replied`, and since when.
+    unconfirmed: BTreeSet<(Peer, Instant, u32)>,
     timers: BTreeSet<(Instant, u32)>,
 }
 
@@ -94,6 +100,7 @@ impl Machine {
             listeners: BTreeMap::new(),
             records: BTreeMap::new(),
             requests: BTreeMap::new(),
+            unconfirmed: BTreeSet::new(),
             timers: BTreeSet::new(),
         }
     }
@@ -180,7 +187,11 @@ impl Machine {
 
     fn enter(&mut self, id: u32, state: State) {
         let (now, record) = (self.now, self.record(id));
+        let (peer, before) = (record.peer, record.since);
         (record.state, record.since, record.message.resends) = (state, now, 0);
+        self.unconfirmed.remove(&(peer, before, id));
+        self.unconfirmed
+            .extend((state == State::Replied).then_some((peer, now, id)));
         self.be_patient(id);
         if self.repeated_in(state).is_some() {
             return self.repeat(id);
@@ -246,6 +257,7 @@ impl Machine {
             let record = &self.records[&id];
             match record.state {
                 State::TimeWait => self.remove(id),
+                State::Parted => self.part(id),
                 _ if self.now < record.gives_up => self.repeat(id),
                 State::Requesting => self.end(id, Ending::Unreachable),
                 State::Replied => {
@@ -265,6 +277,19 @@ impl Machine {
         match record.request.is_some() || record.was_established {
             true => self.enter(id, State::TimeWait),
             false => self.remove(id),
+        }
+    }
+
+    /// Ends a record that is `Parted`, or looks again soon.
+    fn part(&mut self, id: u32) {
+        let Record { peer, since, .. } = self.records[&id];
+        let earlier = self
+            .unconfirmed
+            .range(..(peer, since, u32::MAX))
+            .next_back();
+        match earlier.is_some_and(|it| it.0 == peer) && self.now < since + LONGEST_PARTING {
+            true => self.set_timer(id, Some(self.now + HURRIED)),
+            false => self.end(id, Ending::Closed),
         }
     }
 
@@ -315,7 +340,10 @@ impl Machine {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.requests.is_empty() && self.timers.is_empty()
+        self.records.is_empty()
+            && self.unconfirmed.is_empty()
+            && self.requests.is_empty()
+            && self.timers.is_empty()
     }
 
     pub fn receive(&mut self, message: Message) {
@@ -437,8 +465,13 @@ impl Machine {
                         ..answer
                     },
                 ));
-                if state != TimeWait {
-                    self.end(id, Ending::Closed);
+                match state {
+                    Connected | PeerLeaving => {
+                        self.enter(id, Parted);
+                        self.part(id);
+                    }
+                    Parted | TimeWait => {}
+                    _ => self.end(id, Ending::Closed),
                 }
             }
             (Disconnecting, DisconnectReply | RejectByCm) | (PeerLeaving, DisconnectReply) => {
@@ -496,6 +529,7 @@ impl Handshakes for Machine {
             (State::Replied | State::Connected | State::PeerLeaving, _) => {
                 self.enter(id, State::Disconnecting)
             }
+            (State::Parted, _) => self.end(id, Ending::Closed),
             (State::Disconnecting | State::TimeWait, _) => {}
         }
     }

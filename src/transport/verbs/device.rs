@@ -3,6 +3,7 @@
 //! It shares the context with nobody, or it would share the async events too.
 
 use super::{
+    datagram::Route,
     owned::{Owned, Shared, blank, check},
     quirks::Quirks,
     tuning::Tuning,
@@ -99,10 +100,28 @@ impl Device {
         self.port.link_layer == LINK_LAYER_ETHERNET
     }
 
-    /// Some virtual functions take no packet without a global route header.
+    /// Some virtual functions refuse any route that has no global route header.
     pub fn requires_grh(&self) -> bool {
         const IBV_QPF_GRH_REQUIRED: u8 = 1;
-        !self.is_ethernet() && self.port.flags & IBV_QPF_GRH_REQUIRED != 0
+        let to_itself = Route {
+            port_num: self.port_num,
+            lid: self.port.lid,
+            service_level: 0,
+            global: None,
+        };
+        let is_refused = || {
+            self.alloc_pd()
+                .is_ok_and(|pd| to_itself.create_ah(&pd).is_err())
+        };
+        !self.is_ethernet() && self.port.flags & IBV_QPF_GRH_REQUIRED != 0 && is_refused()
+    }
+
+    pub fn alloc_pd(&self) -> io::Result<Shared<ibv_pd>> {
+        // SAFETY: the domain is new, and needs only its context.
+        unsafe {
+            let pd = ibv_alloc_pd(self.context.raw());
+            Owned::adopt(pd, ibv_dealloc_pd, vec![self.context.clone()]).map(Arc::new)
+        }
     }
 
     pub fn gid_at(&self, index: u8) -> io::Result<[u8; 16]> {

@@ -136,15 +136,9 @@ impl MrOps for Verbs {
     type Mr = Mr;
 
     fn alloc_pd(&mut self) -> Result<Pd> {
-        let context = &self.device.context;
-        // SAFETY: the domain is new, and needs only its context.
-        let pd = unsafe {
-            let pd = ibv_alloc_pd(context.raw());
-            Owned::adopt(pd, ibv_dealloc_pd, vec![context.clone()])
-        };
         let resource = DAT_RESOURCE_PROTECTION_DOMAIN;
         let refused = |error| self.device.refused("a protection domain", resource, error);
-        let handle = Arc::new(pd.map_err(refused)?);
+        let handle = self.device.alloc_pd().map_err(refused)?;
         // Without locked memory for it, no region can be written either.
         let scratch =
             (self.device.quirks.mishandles_empty_reads).then(|| Scratch::new(&handle).ok());

@@ -61,13 +61,11 @@ impl CmQp {
     pub fn new(device: &Device, to_init: Transition, depth: u32) -> io::Result<Self> {
         let (context, limits) = (&device.context, &device.attributes);
         let depth = depth.min(count(limits.max_qp_wr.min(limits.max_cqe))) as usize;
-        let channel = comp_channel::create(context)?;
+        let (channel, pd) = (comp_channel::create(context)?, device.alloc_pd()?);
         let size = (SENDS + depth) * SLOT + OVERFLOW;
         let pages = Arc::new(Mapping::private(size)?);
         // SAFETY: each object is new and needs only its parents, and the attributes are plain data.
         let mut this = unsafe {
-            let pd = ibv_alloc_pd(context.raw());
-            let pd = Arc::new(Owned::adopt(pd, ibv_dealloc_pd, vec![context.clone()])?);
             let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as c_int;
             let memory = ibv_reg_mr(pd.raw(), pages.start().cast(), size, access);
             let memory = Arc::new(Owned::adopt(memory, ibv_dereg_mr, vec![pd.clone(), pages])?);
