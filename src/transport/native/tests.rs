@@ -418,6 +418,31 @@ fn a_slow_listener_keeps_its_caller_and_a_silent_one_does_not() {
 }
 
 #[test]
+fn a_burst_is_not_repeated_while_its_peer_works_through_it() {
+    let (start, own) = (Instant::now(), terms(0, QpType::Rc));
+    let [mut caller, mut listener] =
+        [0, 1].map(|it| machine(it, Timing::from_environment(1), start));
+    listener.listen(PORT, 0);
+    (0..100).for_each(|_| _ = caller.connect(peer(1), PORT.into(), own, b""));
+    let requests = std::mem::take(&mut caller.outbox);
+    for (turn, (_, request)) in (1..).zip(requests).take(99) {
+        listener.receive(request);
+        let Some(Notice::Request(conn, ..)) = listener.notices.pop_front() else {
+            panic!("a request is offered");
+        };
+        listener.accept(conn, terms(1, QpType::Rc), b"");
+        caller.at(start + Duration::from_millis(20) * turn);
+        caller.receive(listener.outbox.pop_front().unwrap().1);
+        caller.serve_timers();
+    }
+    assert_eq!(caller.outbox.len(), 0);
+    caller
+        .at(start + Duration::from_millis(2100))
+        .serve_timers();
+    assert_eq!(caller.outbox.len(), 1);
+}
+
+#[test]
 fn a_peer_that_is_exiting_is_connected_until_it_falls_silent() {
     let mut world = World::new();
     world.take(Step::Connect(0));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// With no variable, an answer is due after this, and after so much more for each rank that may be
 /// ahead of us in the peer's queue.
-const LEAST_WAIT: Duration = Duration::from_millis(50);
+const LEAST_WAIT: Duration = Duration::from_millis(100);
 const WAIT_PER_RANK: Duration = Duration::from_micros(250);
 /// No wait is more than this fraction of the patience. They may not stay short, for a listener of
 /// the reference's fails an accept at the tenth repeat of its request.

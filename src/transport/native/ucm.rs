@@ -80,6 +80,8 @@ pub struct Machine {
     /// The records that are `Replied`, and since when.
     unconfirmed: BTreeSet<(Peer, Instant, u32)>,
     timers: BTreeSet<(Instant, u32)>,
+    /// Who gave the latest reply or confirmation, when we had asked for it, and when it came.
+    latest_answer: Option<(Peer, Instant, Instant)>,
 }
 
 impl Machine {
@@ -102,6 +104,7 @@ impl Machine {
             requests: BTreeMap::new(),
             unconfirmed: BTreeSet::new(),
             timers: BTreeSet::new(),
+            latest_answer: None,
         }
     }
 
@@ -188,7 +191,14 @@ impl Machine {
     fn enter(&mut self, id: u32, state: State) {
         let (now, record) = (self.now, self.record(id));
         let (peer, before) = (record.peer, record.since);
+        let is_answered = matches!(
+            (record.state, state),
+            (State::Requesting, State::Confirming) | (State::Replied, State::Connected)
+        );
         (record.state, record.since, record.message.resends) = (state, now, 0);
+        if is_answered {
+            self.latest_answer = Some((peer, before, now));
+        }
         self.unconfirmed.remove(&(peer, before, id));
         self.unconfirmed
             .extend((state == State::Replied).then_some((peer, now, id)));
@@ -258,6 +268,7 @@ impl Machine {
             match record.state {
                 State::TimeWait => self.remove(id),
                 State::Parted => self.part(id),
+                _ if let Some(due) = self.turn_of(record) => self.set_timer(id, Some(due)),
                 _ if self.now < record.gives_up => self.repeat(id),
                 State::Requesting => self.end(id, Ending::Unreachable),
                 State::Replied => {
@@ -268,6 +279,13 @@ impl Machine {
                 _ => self.end(id, Ending::Closed),
             }
         }
+    }
+
+    /// While its peer is answering earlier messages, a record's own is in line and not lost.
+    fn turn_of(&self, record: &Record) -> Option<Instant> {
+        let (peer, asked, answered) = self.latest_answer?;
+        let due = answered + self.repeated_in(record.state)?.1.first;
+        (peer == record.peer && asked <= record.since && due > self.now).then_some(due)
     }
 
     /// An active side that never connected needs no record: a late reply is refused without one.
