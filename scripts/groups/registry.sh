@@ -47,7 +47,7 @@ registry_files() {
     conf=$SCRATCH/bad.conf
     { conf_line first 2.0 libdaplrs.so.2 'lo 0 udp'; conf_line second 2.0 libdaplrs.so.2 'lo 0 tcp'; } > "$conf"
     check "a bad line is reported once and spares the rest" registry_prints "second 2.0|$registry_built_in|second 2.0|$registry_built_in" \
-        "> dat.conf: $conf line 1, field 7 (IA parameters): *unknown transport; write \"DEVICE PORT ?verbs|shm|tcp?\"" list list
+        "> dat.conf: $conf line 1, field 7 (IA parameters): *unknown transport; write \"DEVICE PORT ?verbs|cma|scm|ucm|shm|tcp?\"" list list
     echo 'loose u2.0 threadsafe default libdaplrs.so.2 dapl.2.0 lo tcp' > "$conf"
     check "a transport outside the quotes is reported" registry_prints "$registry_built_in" '*line 1, field 8*in quotes*' list
     seq 500 > "$conf"

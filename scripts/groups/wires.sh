@@ -62,14 +62,9 @@ with_the_reference() {
 }
 
 survives_loss() {
-    local -x LD_PRELOAD="$BUILD/lossy.so $LD_PRELOAD"
-    local server
-    timeout 100 dtestcm -s -w -c 500 -P ucm &> "$SCRATCH/server" & server=$!
-    sleep 2
-    timeout 100 dtestcm -w -c 500 -P ucm -h "$RDMA_ADDR" &> "$SCRATCH/client" && wait "$server"
-    echo "status $?" | cat - "$SCRATCH/server" "$SCRATCH/client" | tee "$SCRATCH/both"
-    grep -q -x 'status 0' "$SCRATCH/both" && ! grep -i -E 'error|^dapl ' "$SCRATCH/both" &&
-        [ "$(grep -c -E '^lost [1-9][0-9]{2,} of' "$SCRATCH/both")" = 2 ]
+    LD_PRELOAD="$BUILD/lossy.so $LD_PRELOAD" "$BUILD/stress" ucm '^burst/' --verbose --patience 60 | tee "$SCRATCH/both"
+    grep -q -x '1 passed, 0 failed' "$SCRATCH/both" && ! grep ' dapl ' "$SCRATCH/both" &&
+        [ "$(grep -c -E 'lost [1-9][0-9]{2,} of' "$SCRATCH/both")" = 2 ]
 }
 
 # without_ipoib COMMAND...: in a network namespace in which the port has no interface.

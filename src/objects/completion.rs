@@ -206,10 +206,14 @@ impl<T: Transport> Ia<T> {
         status: DAT_DTO_COMPLETION_STATUS,
     ) {
         // Intel MPI frees the memory of its receives first, while late datagrams may still come.
-        let is_late =
-            wqe.operation == Operation::ReceiveDatagram && status == DAT_DTO_ERR_LOCAL_PROTECTION;
+        // Devices differ in the status that they give for it.
+        let is_late = || {
+            wqe.operation == Operation::ReceiveDatagram
+                && (status == DAT_DTO_ERR_LOCAL_PROTECTION
+                    || self.lmr_with_key(wqe.first_segment.key).is_none())
+        };
         if status == DAT_DTO_ERR_FLUSHED
-            || is_late
+            || is_late()
             || std::mem::replace(&mut self.eps[index].faulted, true)
         {
             return;

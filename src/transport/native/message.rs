@@ -316,6 +316,7 @@ impl Message {
         };
         match bytes.get(start..start + length) {
             None if length <= PRIVATE_DATA => Ok(None),
+            None => Err(Invalid::Malformed),
             data => Ok(Some((Self::decode(&header, data)?, start + length))),
         }
     }

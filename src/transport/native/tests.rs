@@ -105,6 +105,9 @@ fn the_references_oddities_parse() {
         Message::from_datagram(&stale_length).unwrap().ending(),
         Ending::Rejected(vec![])
     );
+    let mut endless = [&Op::RejectByCm.word(), &plain[4..]].concat();
+    endless[16] = 0xff;
+    assert_eq!(Message::from_stream(&endless), Err(Invalid::Malformed));
     assert_eq!(
         Message::from_stream(&[0, 5, 0, 1]),
         Err(Invalid::Version(5))

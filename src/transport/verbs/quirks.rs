@@ -11,6 +11,8 @@ pub struct Quirks {
     pub posts_through_kernel: bool,
     /// A worker acknowledges a message after it has woken us, and never once the QP has failed.
     pub acknowledges_late: bool,
+    /// It takes 7 transport retries to mean no limit.
+    pub seven_retries_never_end: bool,
     /// A completion carries the kernel's flag for an invalidation, and not verbs'.
     pub passes_kernel_flags: bool,
     /// Other drivers take a local segment's address for a pointer: mlx5 copies small messages to it.
@@ -38,6 +40,7 @@ impl Quirks {
             (SOFT_ROCE_VENDOR, false) => Self {
                 posts_through_kernel: true,
                 acknowledges_late: true,
+                seven_retries_never_end: true,
                 passes_kernel_flags: true,
                 has_zero_based_mrs: true,
                 ..Self::default()

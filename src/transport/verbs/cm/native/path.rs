@@ -109,7 +109,8 @@ impl Path {
             traffic_class: byte("DAPL_TCLASS", 255, 0),
             pkey_index: pkey_index(device),
             ack_timer: byte("DAPL_ACK_TIMER", 31, 20).max(device.attributes.local_ca_ack_delay),
-            ack_retries: byte("DAPL_ACK_RETRY", 7, 7),
+            ack_retries: byte("DAPL_ACK_RETRY", 7, 7)
+                .min(7 - u8::from(device.quirks.seven_retries_never_end)),
             rnr_timer: byte("DAPL_RNR_TIMER", 31, 12),
             rnr_retries: byte("DAPL_RNR_RETRY", 7, 7),
             access,
