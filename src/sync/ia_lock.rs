@@ -26,6 +26,8 @@ const PATIENCE: Duration = Duration::from_micros(50);
 /// Unlocking is a plain store, which can miss a thread that is just going to sleep. That thread
 /// loses this long at most.
 const MISSED_WAKE_BOUND: Duration = Duration::from_micros(500);
+/// After one sleep it can be missed only by a holder that was stopped in the middle of unlocking.
+const LATER_BOUND: Duration = Duration::from_millis(20);
 
 /// Admits one thread at a time to `T`. The holder comes first, so one register serves for both.
 #[repr(C)]
@@ -143,10 +145,12 @@ impl<T> IaLock<T> {
         {
             futex::wait(&self.head_ticket, head, None);
         }
+        let mut bound = MISSED_WAKE_BOUND;
         while let seen = self.wakes.load(Acquire)
             && !self.spin(KEPT)
         {
-            futex::wait(&self.wakes, seen, Some(MISSED_WAKE_BOUND));
+            futex::wait(&self.wakes, seen, Some(bound));
+            bound = LATER_BOUND;
         }
         self.queued.fetch_sub(1, Relaxed);
         // The next one's patience starts now, or our slow waking would use it up.
