@@ -1,8 +1,10 @@
 //! Memory shared with other processes, which has no name and so cannot be left behind.
 
-use super::Private;
+use super::{Private, seeded_random};
+use rand_chacha::rand_core::RngCore;
 use rustix::{
-    fs::{self, MemfdFlags, SealFlags},
+    fs::{self, MemfdFlags, Mode, OFlags, SealFlags},
+    io::Errno,
     mm::{self, Advice, MapFlags, ProtFlags},
 };
 use std::{
@@ -18,16 +20,36 @@ pub fn longest_file() -> usize {
     limit.map_or(usize::MAX, |limit| limit as usize)
 }
 
-/// A zeroed file of `size` bytes that nobody can shrink under a mapping.
+/// An empty file in memory, with no name. Only from Linux 3.17 can it be sealed.
+pub fn memory_file(name: &str) -> io::Result<OwnedFd> {
+    match fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING) {
+        Err(Errno::NOSYS) => unlinked_file(name),
+        outcome => Ok(outcome?),
+    }
+}
+
+/// By system calls that are no cancellation points, for it is made under an IA's lock.
+fn unlinked_file(name: &str) -> io::Result<OwnedFd> {
+    let path = format!("/dev/shm/{name}-{:016x}", seeded_random()?.next_u64());
+    let new = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = fs::open(&path, new, Mode::RUSR | Mode::WUSR)?;
+    fs::unlink(&path)?;
+    Ok(file)
+}
+
+/// A zeroed file of `size` bytes that, where there are seals, nobody can shrink under a mapping.
 pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
     // The kernel would refuse it with a signal that ends the process.
     if size > longest_file() {
-        return Err(rustix::io::Errno::FBIG.into());
+        return Err(Errno::FBIG.into());
     }
-    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    let file = memory_file(name)?;
     fs::ftruncate(&file, size as u64)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(Private::new(file))
+    match fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL) {
+        // The kernel has no seals, or `/dev/shm` gives none.
+        Ok(()) | Err(Errno::INVAL | Errno::PERM) => Ok(Private::new(file)),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Page-aligned memory that is unmapped on drop, and absent from forked children.
@@ -49,7 +71,9 @@ impl Mapping {
         sizes: RangeInclusive<usize>,
         writable: usize,
     ) -> io::Result<Self> {
-        let sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+        // Where the peer could have sealed it, it must have.
+        let seals = fs::fcntl_get_seals(&file).unwrap_or(SealFlags::SEAL);
+        let sealed = seals.contains(SealFlags::SHRINK) || seals == SealFlags::SEAL;
         let size = fs::fstat(&file)?.st_size as usize;
         if !sealed || !sizes.contains(&size) {
             return Err(io::Error::other(

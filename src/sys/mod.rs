@@ -19,7 +19,7 @@ pub use cancellable::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel};
 pub use descriptors::reserve_descriptors;
 pub use epoll::{Epoll, Readiness};
 pub use fork::{Private, close_inherited};
-pub use mapping::{Mapping, longest_file, shared_memory};
+pub use mapping::{Mapping, longest_file, memory_file, shared_memory};
 pub use prefetch::prefetch_for_writing;
 pub use random::seeded_random;
 pub use reactor::{Reactor, StandbyCheck, Wakeup};

@@ -1,8 +1,7 @@
 //! Tries an adapter in a child process, so that a provider which crashes or hangs is only a finding.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::fd::FromRawFd;
+use std::io::{Read, Seek};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -105,7 +104,8 @@ fn gather(
     if transfer {
         arguments.insert(1, "--transfer");
     }
-    let mut log = memory_file().map_err(|error| explain(name, &error.to_string(), ""))?;
+    let log = daplrs::sys::memory_file("log").map(File::from);
+    let mut log = log.map_err(|error| explain(name, &error.to_string(), ""))?;
     let answer = Child::start(&arguments, &log).and_then(|mut child| {
         let answer = child.answer(PATIENCE);
         answer.map_err(|error| format!("the process that tried it {error}").into())
@@ -158,16 +158,6 @@ fn failure_in(line: &str) -> Option<(&str, &str)> {
     match message.starts_with("dat_ia_open") {
         true => message.split_once(": ")?.1.split_once("; "),
         false => message.split_once("; "),
-    }
-}
-
-fn memory_file() -> io::Result<File> {
-    // SAFETY: the name is terminated, and the new descriptor has no other owner.
-    unsafe {
-        match libc::syscall(libc::SYS_memfd_create, c"log".as_ptr(), libc::MFD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(File::from_raw_fd(descriptor as libc::c_int)),
-        }
     }
 }
 
