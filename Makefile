@@ -19,7 +19,6 @@ SETUP := build-no-verbs
 else
 CARGO_FLAGS := --profile $(PROFILE)
 SETUP := build
-VERBS_LIBS := -libverbs
 endif
 
 CARGO_OUT := $(TARGET)/$(PROFILE:dev=debug)
@@ -53,7 +52,7 @@ $(LIBRARIES): $(LINK_OUT)/%: $(LINK_OUT)/%.ld $(ARCHIVE)
 	@echo "     Linking $*"
 	@$(CC) -shared -o $@ $^ -Wl,-soname,$* -Wl,--version-script,build/exports/$*.map \
 	    -Wl,-Bsymbolic,--gc-sections,--as-needed,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack \
-	    $(LDFLAGS) $(VERBS_LIBS) -lgcc_s -lpthread -ldl -lrt -lm
+	    $(LDFLAGS) -lgcc_s -lpthread -ldl -lrt -lm
 
 $(MPI_PRELOAD): src/preload/intel_mpi.c | $(LINK_OUT)
 	@echo "     Linking $(@F)"

@@ -162,7 +162,7 @@ pub fn parameters<T: Transport>(ia: &Ia<T>, index: usize) -> DAT_EP_PARAM {
         request_evd_handle: evd(ep.setup.request_evd),
         connect_evd_handle: evd(ep.setup.connect_evd),
         srq_handle: optional_for_c(ep.setup.srq.map(|srq| ia.srqs[srq].handle)),
-        ep_attr: attributes_for_c(&ep.setup.attributes),
+        ep_attr: attributes_for_c(&ep.attributes()),
     }
 }
 

@@ -108,7 +108,10 @@ fn ia_attributes<T: Transport>(ia: &Ia<T>) -> DAT_IA_ATTR {
                 .reads_out_per_endpoint
                 .saturating_mul(limits.endpoints),
         ),
-        max_rdma_read_per_ep_in_guaranteed: DAT_TRUE,
+        // Some devices take every endpoint's depth from one smaller pool.
+        max_rdma_read_per_ep_in_guaranteed: (limits.reads_in / limits.endpoints.max(1)
+            >= limits.reads_in_per_endpoint)
+            .into(),
         max_rdma_read_per_ep_out_guaranteed: DAT_TRUE,
         zb_supported: limits.zero_based.into(),
         // Programs take the IB extension to mean that there is immediate data.

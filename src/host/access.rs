@@ -45,7 +45,8 @@ pub(super) fn check_for_cma(device: &Device) -> Result<(), Fault> {
     #[cfg(feature = "verbs")]
     crate::sys::rdma::ip_cm::load().map_err(|error| {
         let problem = format!("cma needs {}, which does not load: {error}", IP_CM.library);
-        Fault::new(Cause::NoDriver, problem, "install rdma-core")
+        let remedy = "install librdmacm (librdmacm1 on Debian)";
+        Fault::new(Cause::NoDriver, problem, remedy)
     })?;
     Ok(())
 }
@@ -86,6 +87,15 @@ fn may_read_and_write(path: &str) -> io::Result<()> {
 /// Only libibverbs knows where its drivers are, and it lists just the devices that have one.
 #[cfg(feature = "verbs")]
 fn check_driver(device: &Device) -> Result<(), Fault> {
+    let name = &device.name;
+    crate::sys::rdma::ibv::load().map_err(|error| {
+        let problem = format!(
+            "{name} needs {}, which does not load: {error}",
+            VERBS.library
+        );
+        let remedy = "install libibverbs (libibverbs1 and ibverbs-providers on Debian)";
+        Fault::new(Cause::NoDriver, problem, remedy)
+    })?;
     let subject = "listing the devices through libibverbs";
     // It loads every driver library, perhaps from NFS while a thousand other ranks do the same.
     let patience = std::time::Duration::from_secs(120);
@@ -93,7 +103,6 @@ fn check_driver(device: &Device) -> Result<(), Fault> {
     if driven.contains(&device.name) {
         return Ok(());
     }
-    let name = &device.name;
     let kernel = device.driver.as_ref();
     let kernel = kernel.map_or_else(String::new, |driver| format!(" (kernel driver {driver})"));
     Err(Fault::new(

@@ -4,7 +4,7 @@ use super::DtoFlags;
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Depth, Description, Limits, Offer, QpType},
+    transport::{Depth, Description, Limits, Offer, QpType, ReadDepths},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +86,18 @@ impl Attributes {
         Ok(self)
     }
 
+    /// Programs leave them 0 and still read, so each is at least 1.
+    pub(super) fn read_depths(&self) -> ReadDepths {
+        ReadDepths {
+            inbound: self.reads_in.max(1),
+            outbound: self.reads_out.max(1),
+        }
+    }
+
     pub(super) fn offer<'a>(&self, private_data: &'a [u8]) -> Offer<'a> {
         Offer {
             private_data,
-            reads_in: self.reads_in,
-            reads_out: self.reads_out,
+            reads: self.read_depths(),
         }
     }
 

@@ -9,7 +9,9 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Addressing, CmEvent, ConnId, ConnectParam, Ending, IaAddress, QpType, Transport},
+    transport::{
+        Addressing, CmEvent, ConnId, ConnectParam, Ending, IaAddress, QpType, ReadDepths, Transport,
+    },
 };
 use std::time::{Duration, Instant};
 
@@ -141,7 +143,7 @@ impl<T: Transport> Ia<T> {
         ep.state = state;
         ep.update_credits();
         log::debug!(target: "cm", "endpoint {:p}: {before:?} on {input:x?} becomes {state:?}", ep.handle);
-        let last_wr = ep.requests.newest();
+        let newest @ (last_wr, _) = ep.newest_posts();
         match (action, ep.conn.zip(ep.qp.as_ref())) {
             (Action::Nothing, _) | (_, None) => {}
             (Action::Finish, Some((conn, qp))) => {
@@ -157,7 +159,7 @@ impl<T: Transport> Ia<T> {
                 self.report_connection(index, DAT_CONNECTION_EVENT_ESTABLISHED);
             }
             (Action::End(event), _) => {
-                self.stop_qp(index, last_wr);
+                self.stop_qp(index, newest);
                 self.flush(index);
                 // The failure that made the peer close may have come to light only just now.
                 let faulted = self.eps[index].faulted
@@ -255,10 +257,11 @@ impl<T: Transport> Ia<T> {
             CmEvent::Established {
                 conn,
                 qualifier,
+                reads,
                 private_data,
             } => {
                 if let Some(&ep) = self.ep_by_conn.get(&conn) {
-                    self.establish(ep, qualifier, private_data);
+                    self.establish(ep, qualifier, reads, private_data);
                 }
             }
             CmEvent::Resolved {
@@ -273,12 +276,19 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    fn establish(&mut self, index: usize, qualifier: u64, private_data: Vec<u8>) {
+    fn establish(
+        &mut self,
+        index: usize,
+        qualifier: u64,
+        reads: ReadDepths,
+        private_data: Vec<u8>,
+    ) {
         let ep = &mut self.eps[index];
         if ep.ensure_takes(Input::Established).is_ok() {
             if ep.state == State::Connecting {
                 ep.local_qualifier = qualifier;
             }
+            ep.reads = reads.min(ep.setup.attributes.read_depths());
             self.replace_private_data(index, private_data);
             self.drive(index, Input::Established);
             self.check_watermarks(index, self.eps[index].receives.wqes().len());

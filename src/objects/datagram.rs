@@ -174,7 +174,7 @@ impl<T: Transport> Ia<T> {
         };
         for (conn, peer) in self.ud_peers.extract_if(.., |_, peer| peer.ep == index) {
             if peer.ah == Ah::Awaited {
-                self.cm.abort(&mut self.transport, conn, qp);
+                self.cm.abort(&mut self.transport, conn, qp, None);
             }
             self.transport.destroy_ah(conn);
         }

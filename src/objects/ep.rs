@@ -10,7 +10,8 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     transport::{
-        ConnId, Description, IaAddress, LastWr, QpInitAttr, QpType, Sge, Transport, WqType,
+        ConnId, Description, IaAddress, LastWr, QpInitAttr, QpType, ReadDepths, Sge, Transport,
+        WqType, WrId,
     },
 };
 use std::{collections::VecDeque, time::Instant};
@@ -36,6 +37,10 @@ impl Setup {
         Ok(self)
     }
 
+    fn posts(&self) -> [u32; 2] {
+        [self.attributes.requests, self.attributes.receives]
+    }
+
     pub(super) fn waits_for_solicited(&self) -> bool {
         self.attributes
             .receive_flags
@@ -54,6 +59,10 @@ pub struct Ep<T: Transport> {
     pub setup: Setup,
     pub peer: Option<Peer>,
     pub local_qualifier: u64,
+    /// Those in force, once it is connected.
+    pub(super) reads: ReadDepths,
+    /// The numbers of requests and receives that the consumer asked for, which the device may lack.
+    pub(super) asked_posts: [u32; 2],
     pub(super) qp: Option<T::Qp>,
     /// From its connect or accept until its queue pair is flushed.
     pub(super) conn: Option<ConnId>,
@@ -98,6 +107,21 @@ impl<T: Transport> Ep<T> {
         }
     }
 
+    /// With the read depths in force, while it is connected.
+    pub fn attributes(&self) -> Attributes {
+        let mut attributes = self.setup.attributes;
+        if matches!(self.state, State::Connected | State::Finishing) {
+            (attributes.reads_in, attributes.reads_out) = (self.reads.inbound, self.reads.outbound);
+        }
+        attributes
+    }
+
+    /// The newest request and the newest receive that are outstanding.
+    pub(super) fn newest_posts(&self) -> (Option<LastWr>, Option<WrId>) {
+        let receive = self.receives.newest().map(|it| it.wr_id);
+        (self.requests.newest(), receive)
+    }
+
     pub(super) fn qp_type(&self) -> QpType {
         self.setup.attributes.qp_type
     }
@@ -140,6 +164,7 @@ fn armed(watermark: DAT_COUNT) -> Option<usize> {
 
 impl<T: Transport> Ia<T> {
     pub fn create_ep(&mut self, setup: Setup) -> Result<Handle> {
+        let asked_posts = setup.posts();
         let mut setup = setup.fitted_to(&self.description)?;
         let limits = &self.description.limits;
         ensure_room(&self.eps, limits.endpoints, "endpoints", DAT_RESOURCE_TEP)?;
@@ -153,6 +178,8 @@ impl<T: Transport> Ia<T> {
             setup,
             peer: None,
             local_qualifier: 0,
+            reads: setup.attributes.read_depths(),
+            asked_posts,
             qp,
             conn: None,
             requests,
@@ -200,30 +227,34 @@ impl<T: Transport> Ia<T> {
     }
 
     /// Ends the endpoint's connection, if it has one, and takes in its last completions.
-    pub(super) fn stop_qp(&mut self, index: usize, last_wr: Option<LastWr>) {
+    pub(super) fn stop_qp(
+        &mut self,
+        index: usize,
+        (last_wr, last_recv): (Option<LastWr>, Option<WrId>),
+    ) {
         let ep = &mut self.eps[index];
         let Some(qp) = &mut ep.qp else { return };
         if let Some(conn) = ep.conn.take() {
             self.ep_by_conn.remove(&conn);
-            self.cm.abort(&mut self.transport, conn, qp);
+            self.cm.abort(&mut self.transport, conn, qp, last_wr);
         }
-        self.transport.flush(qp, last_wr);
+        self.transport.flush(qp, last_wr, last_recv);
         self.take_completions();
     }
 
     /// Stops and destroys the endpoint's queue pair. Its own posts vanish without events.
     fn discard_qp(&mut self, index: usize) {
         let ep = &mut self.eps[index];
+        let newest = ep.newest_posts();
         let (requests, receives) = (&mut ep.requests, &mut ep.receives);
         self.first_serial = self
             .first_serial
             .max(requests.next.serial())
             .max(receives.next.serial());
-        let last_wr = requests.newest();
         requests.clear();
         receives.clear();
         if ep.state != State::Disconnected {
-            self.stop_qp(index, last_wr);
+            self.stop_qp(index, newest);
         }
         let Some(qp) = self.eps[index].qp.take() else {
             return;
@@ -259,7 +290,7 @@ impl<T: Transport> Ia<T> {
         let (requests, mut receives) = Ep::<T>::work_queues(index, serial, setup);
         let reposted = self.repost(index, setup.pz, &mut qp, &mut receives);
         if let Some(mut qp) = qp.take_if(|_| reposted.is_err()) {
-            self.transport.flush(&mut qp, None);
+            self.transport.flush(&mut qp, None, None);
             self.transport.destroy_qp(qp);
             // Its flushes must not be taken for those of the receives that stay.
             self.take_completions();
@@ -312,6 +343,7 @@ impl<T: Transport> Ia<T> {
     }
 
     pub fn modify_ep(&mut self, index: usize, setup: Setup) -> Result<()> {
+        let asked_posts = setup.posts();
         let mut setup = setup.fitted_to(&self.description)?;
         let ep = &self.eps[index];
         let old = ep.setup;
@@ -333,6 +365,9 @@ impl<T: Transport> Ia<T> {
         let ep = &mut self.eps[index];
         if setup.attributes.soft_watermark != old.attributes.soft_watermark {
             ep.soft_watermark = armed(setup.attributes.soft_watermark);
+        }
+        if asked_posts != old.posts() {
+            ep.asked_posts = asked_posts;
         }
         ep.setup = setup;
         ep.update_credits();

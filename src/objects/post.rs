@@ -1,6 +1,11 @@
 //! Posting to an endpoint. A post that has a credit goes straight on; any other is checked first.
 
-use super::{Ia, Operation, counters::count_dto, state::State, work_queue::Wqe};
+use super::{
+    Ia, Operation,
+    counters::count_dto,
+    state::State,
+    work_queue::{WorkQueue, Wqe},
+};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
@@ -139,6 +144,7 @@ impl<T: Transport> Ia<T> {
         if !dto.is_ordinary()
             || length > self.description.limits.message_size.into()
             || !self.eps.get(index)?.requests.has_credit()
+            || matches!(opcode, Opcode::Read(_)) && self.eps[index].reads.outbound == 0
         {
             return None;
         }
@@ -181,16 +187,31 @@ impl<T: Transport> Ia<T> {
                 ))
             })
         };
+        let ep = &self.eps[index];
+        let may_read = || {
+            ensure(
+                ep.state != State::Connected || ep.reads.outbound != 0,
+                || {
+                    Error::of(DAT_INVALID_PARAMETER).because(
+                    "the peer takes no reads or atomics; raise max_rdma_read_in on its endpoint",
+                )
+                },
+            )
+        };
         match opcode {
             Opcode::Send | Opcode::Write(_) => Ok(()),
             Opcode::Datagram(to) => self.check_datagram(index, *to, dto.length()),
-            Opcode::Read(_) => check_segment_count(dto.segments.len(), limits.read_segments),
+            Opcode::Read(_) => may_read().and(check_segment_count(
+                dto.segments.len(),
+                limits.read_segments,
+            )),
             Opcode::SendAndInvalidate(_) => {
                 needs(limits.send_with_invalidate, "remote invalidation")
             }
             Opcode::WriteWithImmediate(..) => needs(limits.immediate_data, "immediate data"),
             Opcode::FetchAndAdd(remote, _) | Opcode::CompareAndSwap { remote, .. } => {
                 needs(limits.atomics, "atomics")?;
+                may_read()?;
                 ensure(dto.length() == 8 && remote.address % 8 == 0, || {
                     Error::of(DAT_INVALID_PARAMETER)
                         .because("an atomic needs 8 local bytes and a remote address aligned to 8")
@@ -226,8 +247,23 @@ impl<T: Transport> Ia<T> {
             self.poll(evd);
         }
         let ep = &self.eps[index];
-        ensure(!ep.requests.is_full(), queue_full)?;
+        ensure(!ep.requests.is_full(), || {
+            self.no_room(&ep.requests, ep.asked_posts[0], "requests")
+        })?;
         Ok(ep.state == State::Connected || ep.qp_type() == QpType::Ud)
+    }
+
+    /// A full queue is routine, unless the consumer had `asked` for a deeper one.
+    #[cold]
+    fn no_room(&self, queue: &WorkQueue, asked: u32, posts: &str) -> Error {
+        let (device, depth) = (&self.description.device_name, queue.depth.posts);
+        match depth < asked {
+            true => queue_full().because(format_args!(
+                "{device} holds {depth} {posts} for an endpoint, not the {asked} that it was \
+                 created with; keep fewer outstanding"
+            )),
+            false => queue_full(),
+        }
     }
 
     /// For the next request, which may have to be signalled whatever its `flags` say.
@@ -315,7 +351,9 @@ impl<T: Transport> Ia<T> {
         ensure(ep.setup.receive_evd.is_some(), || {
             Error::bad_state(DAT_INVALID_STATE_EP_EVD_RECV)
         })?;
-        ensure(!ep.receives.is_full(), queue_full)?;
+        ensure(!ep.receives.is_full(), || {
+            self.no_room(&ep.receives, ep.asked_posts[1], "receives")
+        })?;
         if ep.state == State::Disconnected {
             let wqe = Wqe::new(Operation::Receive, &dto, length);
             self.flush_receive(index, &wqe);
@@ -390,6 +428,17 @@ impl<T: Transport> Ia<T> {
     ) -> Error {
         match error {
             PostError::Driver(libc::ENOMEM) => queue_full(),
+            PostError::Driver(libc::EINVAL)
+                if matches!(
+                    operation,
+                    Operation::FetchAndAdd | Operation::CompareAndSwap
+                ) && segments.iter().any(|segment| segment.address % 8 != 0) =>
+            {
+                Error::of(DAT_INVALID_PARAMETER).because(format_args!(
+                    "{} refuses an atomic whose local buffer is not aligned; align it to 8",
+                    self.description.device_name
+                ))
+            }
             PostError::Driver(errno) => {
                 let action = format!("post the {}", operation.name());
                 Error::system(&action, std::io::Error::from_raw_os_error(errno))

@@ -83,9 +83,10 @@ impl State {
 
             (Connecting | Accepting, Established) => (Connected, Action::ReportEstablished),
             (Connecting, TimedOut) => end(DAT_CONNECTION_EVENT_TIMED_OUT),
-            (Connecting, Ended(DAT_CONNECTION_EVENT_DISCONNECTED)) => {
-                end(DAT_CONNECTION_EVENT_NON_PEER_REJECTED)
-            }
+            (
+                Connecting,
+                Ended(DAT_CONNECTION_EVENT_DISCONNECTED | DAT_CONNECTION_EVENT_BROKEN),
+            ) => end(DAT_CONNECTION_EVENT_NON_PEER_REJECTED),
             (Connecting, Ended(event)) => end(event),
             (Accepting, Ended(_)) => end(DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR),
             (Connected | Finishing, Ended(event @ DAT_CONNECTION_EVENT_DISCONNECTED)) => end(event),
@@ -154,6 +155,7 @@ mod tests {
                             [DAT_CONNECTION_EVENT_DISCONNECTED, DAT_CONNECTION_EVENT_BROKEN];
                         prop_assert!(open && next == State::Disconnected);
                         prop_assert!(!established || after_connection.contains(&event));
+                        prop_assert!(established || event != DAT_CONNECTION_EVENT_BROKEN);
                         open = false;
                     }
                 }

@@ -46,10 +46,27 @@ pub struct ConnectParam<'a> {
 pub struct Offer<'a> {
     /// Within the limit in `CmDescription`.
     pub private_data: &'a [u8],
-    /// How many reads and atomics may be in flight towards us.
-    pub reads_in: u32,
-    /// And from us.
-    pub reads_out: u32,
+    /// Each is at least 1.
+    pub reads: ReadDepths,
+}
+
+/// How many reads and atomics may be in flight on a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadDepths {
+    /// Towards us.
+    pub inbound: u32,
+    /// From us.
+    pub outbound: u32,
+}
+
+impl ReadDepths {
+    /// The lower of each.
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            inbound: self.inbound.min(other.inbound),
+            outbound: self.outbound.min(other.outbound),
+        }
+    }
 }
 
 /// One way to connect the queue pairs of `T`. It is off the data path, so it is chosen at run time.
@@ -81,7 +98,7 @@ pub trait Cm<T: Transport>: Send {
     fn disconnect(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, last_wr: Option<LastWr>);
     /// Forgets a connection, and ends it at once if it has not ended. `QpOps::flush` follows.
     /// For a UD queue pair it only withdraws a handshake that is not over.
-    fn abort(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp);
+    fn abort(&mut self, transport: &mut T, conn: ConnId, qp: &T::Qp, last_wr: Option<LastWr>);
 
     /// The transport has news of a connection's queue pair.
     fn take_qp_event(&mut self, _transport: &mut T, _conn: ConnId, _event: QpEvent) {}
@@ -128,6 +145,8 @@ pub enum CmEvent {
         conn: ConnId,
         /// Ours, on the active side.
         qualifier: u64,
+        /// Those in force.
+        reads: ReadDepths,
         /// Empty on the passive side.
         private_data: Vec<u8>,
     },

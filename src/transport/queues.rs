@@ -125,7 +125,7 @@ pub trait QpOps: CqOps + SrqOps + Sized {
     /// On return its buffers are the consumer's again, `next_wc` has all that it will ever report
     /// for it, and no `AsyncEvent` names it. `objects` flushes every post that is left, so an
     /// unsignalled one that succeeded must be covered by a completion.
-    fn flush(&mut self, qp: &mut Self::Qp, last_wr: Option<LastWr>);
+    fn flush(&mut self, qp: &mut Self::Qp, last_wr: Option<LastWr>, last_recv: Option<WrId>);
     /// It has been flushed.
     fn destroy_qp(&mut self, qp: Self::Qp);
     /// Lets go of the address handle that a handshake has made, if it has. Posted datagrams still leave.

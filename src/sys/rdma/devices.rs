@@ -1,6 +1,6 @@
 //! The devices that libibverbs has a driver for.
 
-use rdma_sys::*;
+use super::ibv::*;
 use std::{ffi::CStr, io, ptr::NonNull};
 
 pub const LINK_LAYER_ETHERNET: u8 = 2;
@@ -11,9 +11,11 @@ pub struct VerbsDevices {
 }
 
 impl VerbsDevices {
+    /// The way to every other function of libibverbs, so it loads that.
     pub fn list() -> io::Result<Self> {
+        load().map_err(io::Error::other)?;
         let mut count = 0;
-        // SAFETY: `count` is writable.
+        // SAFETY: the library is loaded, and `count` is writable.
         let list = NonNull::new(unsafe { ibv_get_device_list(&mut count) });
         Ok(Self {
             list: list.ok_or_else(io::Error::last_os_error)?,

@@ -1,9 +1,13 @@
-//! Bindings to the host's RDMA stack: the names of its parts, and its list of devices.
+//! Bindings to the host's RDMA stack: the names of its parts, its functions, and its list of devices.
 
 #[cfg(feature = "verbs")]
 mod devices;
 #[cfg(feature = "verbs")]
+pub mod ibv;
+#[cfg(feature = "verbs")]
 pub mod ip_cm;
+#[cfg(feature = "verbs")]
+mod loading;
 
 #[cfg(feature = "verbs")]
 pub use devices::{LINK_LAYER_ETHERNET, VerbsDevices};

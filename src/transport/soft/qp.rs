@@ -3,7 +3,7 @@
 use super::{
     Soft,
     datagram::{FIRST_UD, ud_qp_num},
-    engine::{InboundState, Outbound, Receives},
+    engine::{InboundState, MOST_RESPONSES, Outbound, Receives},
     expiry::Timer,
     keys::Scope,
     link::{AnyLink, Link},
@@ -14,7 +14,7 @@ use crate::{
     sys::Readiness,
     transport::{
         CmEvent, ConnId, Depth, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType,
-        SendWr, Sge, TransportEvent, WrId,
+        ReadDepths, SendWr, Sge, TransportEvent, WrId,
     },
 };
 use std::{io, time::Duration};
@@ -126,7 +126,7 @@ impl QpOps for Soft {
         Ok(())
     }
 
-    fn flush(&mut self, &mut index: &mut usize, _: Option<LastWr>) {
+    fn flush(&mut self, &mut index: &mut usize, _: Option<LastWr>, _: Option<WrId>) {
         if let Some(qp_num) = ud_qp_num(index) {
             self.common.ud_qps.remove(&qp_num);
             return;
@@ -255,6 +255,10 @@ impl Soft {
             None => CmEvent::Established {
                 conn,
                 qualifier,
+                reads: ReadDepths {
+                    inbound: MOST_RESPONSES.into(),
+                    outbound: qp.outbound.read_depth.into(),
+                },
                 private_data,
             },
         };

@@ -1,8 +1,8 @@
 //! The device's asynchronous events.
 
 use super::{Verbs, owned::check, qp_state::Stage};
+use crate::sys::rdma::ibv::{ibv_event_type::*, *};
 use crate::transport::{AsyncEvent, Ending, QpEvent, TransportEvent};
-use rdma_sys::{ibv_event_type::*, *};
 use std::{ffi::c_int, io, mem::MaybeUninit};
 
 const CQ_ERROR: u32 = IBV_EVENT_CQ_ERR as u32;
@@ -97,6 +97,7 @@ impl Verbs {
         let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
+        state.has_failed |= kind != QP_FIRST_DATA;
         let cause = match (kind, state.stage) {
             (QP_LAST_RECEIVE, _) => return state.last_wqe_reached = true,
             (QP_FIRST_DATA, Stage::Accepting) => {
@@ -121,12 +122,13 @@ impl Verbs {
     /// Soft-RoCE reports some failures as nothing more than a flush. On iWARP a flush may also
     /// mean that the peer has closed, and the CM always says what became of the connection.
     pub(super) fn work_failed(&mut self, qp_num: u32) {
-        let Some(state) = self.qps.get(&qp_num) else {
+        let Some(state) = self.qps.get_mut(&qp_num) else {
             return;
         };
         if state.handle.qp_type == ibv_qp_type::IBV_QPT_UD {
-            return self.resume_datagrams(&state.handle);
+            return self.resume_datagrams(&self.qps[&qp_num].handle);
         }
+        state.has_failed = true;
         let live = matches!(state.stage, Stage::Connected | Stage::Finishing);
         if live && !self.device.iwarp {
             // An event would say more.

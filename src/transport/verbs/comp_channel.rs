@@ -4,8 +4,8 @@ use super::{
     Verbs,
     owned::{Owned, Shared, check},
 };
+use crate::sys::rdma::ibv::*;
 use crate::{sys::NoCancel, transport::Notify};
-use rdma_sys::*;
 use std::{
     io,
     ptr::null_mut,

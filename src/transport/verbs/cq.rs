@@ -10,12 +10,12 @@ use super::{
     poll::{Batch, PollCq, plain_wc},
     srq::Srq,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     abi::DAT_RESOURCE_TEVD,
     error::{Error, Result},
     transport::{AsyncEvent::*, CqOps, Notify, Polled, TransportEvent, Wc, WqType},
 };
-use rdma_sys::*;
 use std::{ffi::c_int, ptr::without_provenance_mut, sync::Arc};
 
 const SMALLEST: u32 = 127;
@@ -77,7 +77,7 @@ impl Cq {
         self.srq.iter_mut().find(|srq| srq.context == context)
     }
 
-    /// Whether `more` entries fit, if need be after a resize.
+    /// Whether `more` entries fit, if need be after a resize to no more than `limit`.
     fn fit(&mut self, more: u32, limit: u32) -> bool {
         let needed = self.needed().saturating_add(more);
         needed <= count(self.handle.cqe)
@@ -155,6 +155,14 @@ impl Verbs {
         count(self.device.attributes.max_cqe)
     }
 
+    /// How far a CQ may be resized.
+    fn resize_limit(&self) -> u32 {
+        match self.device.quirks.resize_breaks_cq {
+            true => 0,
+            false => self.max_cqe(),
+        }
+    }
+
     fn create_one_cq(&self, key: usize, entries: u32) -> Result<Cq> {
         let (context, channel) = (self.device.context.raw(), self.comp_channel.raw());
         let (size, key) = (size(entries, self.max_cqe()), without_provenance_mut(key));
@@ -207,7 +215,7 @@ impl Verbs {
             }
         };
         // A single work queue that is deeper than any completion queue gets the largest there is.
-        let limit = self.max_cqe();
+        let (limit, resize_limit) = (self.max_cqe(), self.resize_limit());
         let entries = entries.min(limit);
         let wanted = |cq: &mut Cq| match srq {
             Some(srq) if cq.srq(srq.context).is_none() => srq.posts.min(limit),
@@ -217,7 +225,7 @@ impl Verbs {
         let cqs = &mut self.cq_sets[key].cqs;
         let found = cqs.iter_mut().position(|cq| {
             let more = wanted(cq);
-            more == 0 || cq.fit(more, limit)
+            more == 0 || cq.fit(more, resize_limit)
         });
         let index = match found {
             Some(index) => index,
@@ -264,14 +272,14 @@ impl Verbs {
 
     /// Grows the completion queues that a shared queue feeds, before it grows to `posts`.
     pub(super) fn make_room_for_srq(&mut self, context: usize, posts: u32) -> Result<()> {
-        let limit = self.max_cqe();
+        let (limit, resize_limit) = (self.max_cqe(), self.resize_limit());
         let posts = posts.min(limit);
         let cq_sets = self.cq_sets.iter_mut();
         for cq in cq_sets.flat_map(|(_, set)| &mut set.cqs) {
             let Some(held) = cq.srq(context).map(|srq| srq.entries) else {
                 continue;
             };
-            if !cq.fit(posts.saturating_sub(held), limit) {
+            if !cq.fit(posts.saturating_sub(held), resize_limit) {
                 return Err(Error::unsupported(format_args!(
                     "{} cannot grow the completion queue of a shared receive queue; \
                      create the SRQ at its full size",

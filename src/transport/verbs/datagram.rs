@@ -6,11 +6,11 @@ use super::{
     post::{list_of, without_gaps},
     qp::{Qp, Transition},
 };
+use crate::sys::rdma::ibv::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
 use crate::{
     sys::NoCancel,
     transport::{ConnId, Destination, PostError, SendFlags, SendWr, Sge, WrHeader},
 };
-use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     ffi::c_int,

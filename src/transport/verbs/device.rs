@@ -4,26 +4,26 @@
 
 use super::{
     datagram::Route,
+    mw::dealloc_mw,
     owned::{Owned, Shared, blank, check},
     quirks::Quirks,
     tuning::Tuning,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     error::{Error, Result},
     sys::{
         heap,
         rdma::{LINK_LAYER_ETHERNET, VerbsDevices},
     },
-    transport::{CmDescription, Description, Limits, MAX_SEGMENTS},
+    transport::{CmDescription, Description, Limits, MAX_SEGMENTS, ReadDepths},
 };
-use libloading::os::unix::Library;
-use rdma_sys::*;
 use std::{
     ffi::{CStr, c_char, c_int},
     fmt, io,
-    mem::ManuallyDrop,
     net::Ipv6Addr,
-    sync::{Arc, Once},
+    ptr::null_mut,
+    sync::Arc,
 };
 
 /// Kept in each send queue for `InternalWr`s: three, and the invalidations that precede binds.
@@ -42,6 +42,9 @@ pub struct Device {
     pub attributes: ibv_device_attr,
     pub iwarp: bool,
     pub quirks: Quirks,
+    pub has_mws: bool,
+    /// Of type 2.
+    pub has_endpoint_mws: bool,
     pub port: ibv_port_attr,
     /// The first in the port's table.
     pub gid: Ipv6Addr,
@@ -81,18 +84,22 @@ impl Device {
                 .and_then(|()| check(ibv_query_gid(raw, port_num, 0, &mut gid)))
                 .map_err(failed("query"))?;
             let iwarp = (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
-            let driver = driver_of(&name, iwarp);
-            Ok(Self {
+            let mut device = Self {
                 context: Arc::new(context),
-                quirks: Quirks::of(&attributes, iwarp, &driver),
-                name,
+                quirks: Quirks::of(attributes.vendor_id),
+                has_mws: false,
+                has_endpoint_mws: false,
+                driver: driver_of(&name, iwarp),
+                name: name.clone(),
                 port_num,
-                driver,
                 attributes,
                 iwarp,
                 port,
                 gid: gid.raw.into(),
-            })
+            };
+            device.quirks.configure_driver();
+            device.find_mws().map_err(failed("try memory windows on"))?;
+            Ok(device)
         }
     }
 
@@ -146,16 +153,32 @@ impl Device {
         self.attributes.device_cap_flags & capability.0 != 0
     }
 
-    pub fn has_mws(&self) -> bool {
-        self.has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW)
-            && self.context.ops.alloc_mw.is_some()
-            && self.context.ops.bind_mw.is_some()
+    /// Some drivers advertise windows that their library lacks, so one of each type is made.
+    fn find_mws(&mut self) -> io::Result<()> {
+        use {ibv_device_cap_flags as Flags, ibv_mw_type::*};
+        if !has_todays_opcodes()
+            || !self.has(Flags::IBV_DEVICE_MEM_WINDOW)
+            || self.context.ops.bind_mw.is_none()
+        {
+            return Ok(());
+        }
+        let pd = self.alloc_pd()?;
+        // SAFETY: the window is new, and needs only its domain.
+        let can_make = |kind| unsafe {
+            let mw = ibv_alloc_mw(pd.raw(), kind).unwrap_or(null_mut());
+            Owned::adopt(mw, dealloc_mw, vec![pd.clone()]).is_ok()
+        };
+        self.has_mws = can_make(IBV_MW_TYPE_1);
+        self.has_endpoint_mws = self.has_mws
+            && self
+                .has(Flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A | Flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+            && can_make(IBV_MW_TYPE_2);
+        Ok(())
     }
 
-    pub fn has_endpoint_mws(&self) -> bool {
-        use ibv_device_cap_flags as Flags;
-        self.has_mws()
-            && self.has(Flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A | Flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+    /// Its posts and polls need more than one call to the driver.
+    pub fn is_complicated(&self) -> bool {
+        self.iwarp || self.quirks.tracks_reads()
     }
 
     pub fn has_atomics(&self) -> bool {
@@ -168,6 +191,13 @@ impl Device {
 
     pub fn reads_out(&self) -> u8 {
         count(self.attributes.max_qp_init_rd_atom).min(MAX_READS) as u8
+    }
+
+    pub fn read_depths(&self) -> ReadDepths {
+        ReadDepths {
+            inbound: self.reads_in().into(),
+            outbound: self.reads_out().into(),
+        }
     }
 
     pub fn describe(&self, tuning: &Tuning, cm: CmDescription) -> Description {
@@ -209,22 +239,27 @@ impl Device {
             read_segments: or_else(segments(device.max_sge_rd), segments(device.max_sge)),
             reads_in_per_endpoint: self.reads_in().into(),
             reads_out_per_endpoint: self.reads_out().into(),
-            reads_in: count(device.max_res_rd_atom),
+            reads_in: or_else(
+                count(device.max_res_rd_atom),
+                count(device.max_qp).saturating_mul(self.reads_in().into()),
+            ),
             cqs: count(device.max_cq),
             entries_per_cq: count(device.max_cqe),
             pds: count(device.max_pd),
             mrs: count(device.max_mr),
             region_size: device.max_mr_size,
             message_size: or_else(self.port.max_msg_sz, u32::MAX).min(i32::MAX as u32),
-            mws: count(device.max_mw) * u32::from(self.has_mws()),
-            endpoint_mws: self.has_endpoint_mws(),
+            // mlx4 leaves the count 0, and takes windows from its table of regions.
+            mws: or_else(count(device.max_mw), count(device.max_mr)) * u32::from(self.has_mws),
+            endpoint_mws: self.has_endpoint_mws,
             srqs: count(device.max_srq),
             posts_per_srq: count(device.max_srq_wr).min(tuning.posts_per_queue),
             srq_segments: segments(device.max_srq_sge),
             immediate_data: !self.iwarp,
             atomics: self.has_atomics(),
-            send_with_invalidate: self.has(ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS),
-            zero_based: self.quirks.has_zero_based_mrs,
+            send_with_invalidate: has_todays_opcodes()
+                && self.has(ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS),
+            zero_based: self.quirks.has_zero_based_mrs && ibv_reg_mr_iova().is_some(),
             read_needs_remote_write: self.iwarp,
         }
     }
@@ -263,20 +298,9 @@ pub fn opening_failed(action: &str, error: io::Error) -> Error {
     }
 }
 
-/// Before Linux 5.12 a fork left the device with the child's copy of a registered page.
-pub fn make_fork_safe() {
-    const IBV_FORK_UNNEEDED: c_int = 2;
-    static ONCE: Once = Once::new();
-    // SAFETY: the symbol, which is looked up because rdma-core before 35 lacks it, has this type.
-    ONCE.call_once(|| unsafe {
-        let everything = ManuallyDrop::new(Library::from_raw(libc::RTLD_DEFAULT));
-        let query = everything.get::<unsafe extern "C" fn() -> c_int>("ibv_is_fork_initialized");
-        if !query.is_ok_and(|query| query() == IBV_FORK_UNNEEDED)
-            && let Err(error) = check(ibv_fork_init())
-        {
-            log::debug!(target: "util", "registered memory is not protected from fork: {error}");
-        }
-    });
+/// Before libibverbs 1.2.1 a bind had another layout, and nothing could be invalidated.
+fn has_todays_opcodes() -> bool {
+    ibv_rereg_mr().is_some()
 }
 
 pub fn count(limit: c_int) -> u32 {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 /// How long the device may take to flush a queue pair. It needs no peer for that.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
-/// iWARP does not promise to flush what is posted after the failure, as an `InternalWr` is.
-const IWARP_FLUSH_PATIENCE: Duration = Duration::from_millis(20);
+/// For what may have been posted after the failure, which some drivers take and never flush.
+const SHORT_PATIENCE: Duration = Duration::from_millis(20);
 /// A flush takes microseconds, so the wait for it starts by yielding.
 const FLUSH_YIELDS: Duration = Duration::from_micros(200);
 /// A worker that `acknowledges_late` needs a core for this long. A yield does not always give it ours.
@@ -58,6 +58,7 @@ impl Verbs {
             // The request that really failed has been reported, or the peer has closed.
             IBV_WC_WR_FLUSH_ERR if finished => self.end(qp_num, Ending::Closed),
             IBV_WC_SUCCESS | IBV_WC_WR_FLUSH_ERR => {}
+            _ if wr_id == InternalWr::Marker.wr_id() => {}
             _ if is_probe => self.end(qp_num, Ending::Broken(SILENT_PEER.into())),
             _ => {
                 let work = match finished {
@@ -72,7 +73,7 @@ impl Verbs {
     }
 
     /// Stops a queue pair's work. Returns whether the device will flush it.
-    pub(super) fn set_error_state(&mut self, qp: &Qp) -> bool {
+    pub(super) fn set_error_state(&mut self, qp: &Qp, last_wr: Option<LastWr>) -> bool {
         let Some(state) = self.qps.get(&qp.qp_num) else {
             return false;
         };
@@ -80,22 +81,33 @@ impl Verbs {
             return is_in_error;
         }
         let carried_data = state.stage.carries_data();
+        // Some drivers take no post in the error state, so this goes first.
+        let is_marked = last_wr.is_some()
+            && carried_data
+            && !state.requests_finished
+            && !self.device.quirks.flushes_in_call
+            && qp.post_nothing(InternalWr::Marker.header()).is_ok();
         let before = self.enter(qp.qp_num, Stage::Ended { carried_data });
         if before == Some(Stage::Connected) && self.device.quirks.acknowledges_late {
             std::thread::sleep(LAST_ACKNOWLEDGEMENT);
         }
         let is_in_error = self.sending(|| qp.handle.set_error_state()).is_ok() && !self.gone;
         if let Some(state) = self.qps.get_mut(&qp.qp_num) {
-            state.is_in_error = Some(is_in_error);
+            (state.is_in_error, state.is_marked) = (Some(is_in_error), is_marked);
         }
         is_in_error
     }
 
     /// Puts a queue pair in the error state, takes its last completions, and forgets it.
-    pub(super) fn take_last_wcs(&mut self, qp: &Qp, last_wr: Option<LastWr>) {
-        let (qp_num, is_in_error) = (qp.qp_num, self.set_error_state(qp));
+    pub(super) fn take_last_wcs(
+        &mut self,
+        qp: &Qp,
+        last_wr: Option<LastWr>,
+        last_recv: Option<WrId>,
+    ) {
+        let (qp_num, is_in_error) = (qp.qp_num, self.set_error_state(qp, last_wr));
         let carried_data = self.stage(qp_num).is_some_and(Stage::carries_data);
-        let flushed = is_in_error && (!carried_data || self.await_flush(qp, last_wr.is_some()));
+        let flushed = is_in_error && (!carried_data || self.await_flush(qp, last_wr, last_recv));
         let cq_sets = self.qps.get(&qp_num).map(|state| state.cq_sets);
         cq_sets
             .into_iter()
@@ -110,6 +122,7 @@ impl Verbs {
             suppressed: true,
         }) = last_wr
             && (flushed || state.requests_finished)
+            && !qp.has_dropped.get()
             && !state.read_order.awaits_a_read()
         {
             let mut requests = self
@@ -126,52 +139,51 @@ impl Verbs {
         });
     }
 
-    /// Waits until a queue pair in the error state has reported all its work. Returns whether it has.
-    fn await_flush(&mut self, qp: &Qp, has_requests: bool) -> bool {
+    /// Waits until a queue pair in the error state has reported all its work. Returns whether no
+    /// request's completion can still come.
+    fn await_flush(&mut self, qp: &Qp, last_wr: Option<LastWr>, mut receive: Option<WrId>) -> bool {
         if self.device.quirks.flushes_in_call {
             return true;
         }
         let (qp_num, shares) = (qp.qp_num, !qp.handle.srq.is_null());
-        let mut awaited = Vec::new();
-        if has_requests && !self.qps[&qp_num].requests_finished {
-            if qp
-                .post_nothing(InternalWr::RequestsFlushed.header())
-                .is_err()
-            {
-                return false;
-            }
-            awaited.push(InternalWr::RequestsFlushed.wr_id().0);
-        }
-        if !shares
-            && qp
-                .try_receive(InternalWr::ReceivesFlushed.wr_id(), &[])
-                .is_ok()
-        {
-            awaited.push(InternalWr::ReceivesFlushed.wr_id().0);
-            // Soft-RoCE notices a posted receive only when the state is set again.
-            let _ = qp.handle.set_error_state();
-        }
-        let patience = match self.device.iwarp {
-            true => IWARP_FLUSH_PATIENCE,
-            false => FLUSH_PATIENCE,
+        let state = &self.qps[&qp_num];
+        let (cq_sets, is_marked) = (state.cq_sets, state.is_marked);
+        // A marker is refused where the flush is under way already.
+        let mut request = match is_marked {
+            true => Some(InternalWr::Marker.wr_id()),
+            false => last_wr
+                .filter(|_| !state.requests_finished)
+                .map(|it| it.wr_id),
         };
-        let start = Instant::now();
+        let (start, mut has_failed) = (Instant::now(), false);
         loop {
-            if shares {
+            if shares || start.elapsed() > FLUSH_YIELDS {
                 self.take_async_events();
             }
-            let state = &self.qps[&qp_num];
-            let (cq_sets, released) = (state.cq_sets, !shares || state.last_wqe_reached);
             cq_sets.into_iter().for_each(|key| self.drain(key));
-            for wc in self.wcs.waiting() {
-                awaited.retain(|&wr_id| (wc.qp_num, wc.wr_id) != (qp_num, wr_id));
+            for wc in self.wcs.waiting().iter().filter(|wc| wc.qp_num == qp_num) {
+                has_failed |= wc.status != IBV_WC_SUCCESS;
+                for awaited in [&mut request, &mut receive] {
+                    awaited.take_if(|wr_id| wr_id.0 == wc.wr_id);
+                }
             }
-            let failed = cq_sets.iter().any(|&key| self.cq_sets[key].failed);
+            let state = &self.qps[&qp_num];
+            let is_released = !shares || state.last_wqe_reached;
+            let lacks_marker = is_marked && request.is_some();
+            let is_sure_to_come = lacks_marker
+                || !is_released
+                || receive.is_some() && !has_failed && !state.has_failed;
+            let patience = match is_sure_to_come && !self.device.iwarp {
+                true => FLUSH_PATIENCE,
+                false => SHORT_PATIENCE,
+            };
             match start.elapsed() {
-                _ if awaited.is_empty() && released => return true,
-                waited if waited > patience || failed => {
-                    log::debug!(target: "util", "QP {qp_num} did not confirm its flush");
-                    return awaited.is_empty();
+                _ if request.or(receive).is_none() && is_released => return true,
+                _ if cq_sets.iter().any(|&key| self.cq_sets[key].failed) => return false,
+                waited if waited > patience => {
+                    let patience = patience.as_millis();
+                    log::debug!(target: "util", "QP {qp_num} did not confirm its flush in {patience} ms");
+                    return !lacks_marker;
                 }
                 waited if waited < FLUSH_YIELDS => std::thread::yield_now(),
                 waited => std::thread::sleep(waited / 4),

@@ -15,8 +15,10 @@ mod owned;
 mod poll;
 mod post;
 mod qp;
+mod qp_sizing;
 mod qp_state;
 mod quirks;
+mod read_order;
 mod receipts;
 mod soft_iwarp;
 mod srq;
@@ -48,14 +50,19 @@ pub struct Verbs {
     wcs: WcBuffer,
     /// All ones, or 0 while no message may go inline.
     inline_mask: u32,
-    /// What makes a poll more than one call: each CQ beyond the first of its set, and iWARP.
+    /// What makes a poll more than one call: each CQ beyond the first of its set, and a device
+    /// that `is_complicated`.
     complications: usize,
+    is_complicated: bool,
     events: VecDeque<TransportEvent>,
 
     /// By queue pair number.
     qps: BTreeMap<u32, QpState>,
     /// Takes a new queue pair to INIT, from which on it takes receives.
     to_init: Transition,
+    /// The deepest request queue that the device makes, by segments and bytes inline, where it has
+    /// refused a deeper one.
+    deepest: BTreeMap<(u32, u32), u32>,
     ahs: BTreeMap<ConnId, Shared<rdma_sys::ibv_ah>>,
     /// The contexts of SRQs, by address.
     srqs: BTreeMap<usize, usize>,
@@ -93,10 +100,12 @@ impl Verbs {
             comp_channel: watch().map_err(|error| opening_failed("watch the device", error))?,
             wcs: WcBuffer::new(),
             inline_mask: u32::MAX,
-            complications: device.iwarp.into(),
+            complications: device.is_complicated().into(),
+            is_complicated: device.is_complicated(),
             events: VecDeque::new(),
             qps: BTreeMap::new(),
             to_init,
+            deepest: BTreeMap::new(),
             ahs: BTreeMap::new(),
             srqs: BTreeMap::new(),
             cq_sets: Slab::new(),

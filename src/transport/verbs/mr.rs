@@ -6,6 +6,7 @@ use super::{
     owned::{Owned, Shared},
     qp::Qp,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     abi::*,
     error::{Error, Result},
@@ -14,7 +15,6 @@ use crate::{
     transport::{Access, Extent, MrOps, Registration, RegistrationOf, Remote, Sge},
 };
 use ibv_access_flags as Flags;
-use rdma_sys::*;
 use std::{
     ffi::c_int,
     io,
@@ -162,7 +162,7 @@ impl MrOps for Verbs {
             .intersects(Access::LOCAL_WRITE | Access::REMOTE_CHANGE);
         let flags = remote_access(extent.access, self.device.has_atomics())
             | (Flags::IBV_ACCESS_LOCAL_WRITE.0 * u32::from(written));
-        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_mws());
+        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_mws);
         let memory = register(pd, extent, flags | bindable).or_else(|error| {
             // The kernel pins for writing whatever a window may be bound to.
             let read_only = !written && error.raw_os_error() == Some(libc::EFAULT);
@@ -227,9 +227,9 @@ fn register(pd: &Pd, extent: Extent, flags: u32) -> io::Result<Owned<ibv_mr>> {
     let (start, length, flags) = (extent.address as _, extent.length as usize, flags as c_int);
     // SAFETY: the kernel checks the range. The region is new, and needs only its domain.
     unsafe {
-        let mr = match extent.zero_based {
-            true => ibv_reg_mr_iova(pd.handle.raw(), start, length, 0, flags),
-            false => ibv_reg_mr(pd.handle.raw(), start, length, flags),
+        let mr = match ibv_reg_mr_iova().filter(|_| extent.zero_based) {
+            Some(at_address) => at_address(pd.handle.raw(), start, length, 0, flags),
+            None => ibv_reg_mr(pd.handle.raw(), start, length, flags),
         };
         Owned::adopt(mr, ibv_dereg_mr, vec![pd.handle.clone()])
     }

@@ -7,13 +7,13 @@ use super::{
     post::{InternalWr, send_flags},
     qp::Qp,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     abi::*,
     error::{Error, Result},
     transport::{Extent, MwOps, SendFlags, WrHeader},
 };
 use ibv_access_flags as Flags;
-use rdma_sys::*;
 use std::{
     ffi::c_int,
     io,
@@ -33,7 +33,7 @@ pub struct Mw {
     key: u32,
 }
 
-unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: `Owned` passes the window that it owns.
     unsafe { ibv_dealloc_mw(mw) }
 }

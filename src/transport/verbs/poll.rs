@@ -1,12 +1,12 @@
 //! Taking completions from the device, and putting them in DAT's terms.
 
 use super::{Verbs, owned::Owned};
+use crate::sys::rdma::ibv::{ibv_wc_status::*, *};
 use crate::{
     abi::*,
     sys::NoCancel,
     transport::{AsyncEvent, Notify, RecvOpcode, Wc, WqType, WrId},
 };
-use rdma_sys::{ibv_wc_status::*, *};
 use std::{ffi::c_int, mem::MaybeUninit};
 
 pub type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
@@ -16,7 +16,7 @@ const BATCH: usize = 32;
 const SOLICITED: u32 = 1 << 31;
 const WITH_IMMEDIATE: u32 = ibv_wc_flags::IBV_WC_WITH_IMM.0;
 const WITH_INVALIDATE: u32 = ibv_wc_flags::IBV_WC_WITH_INV.0;
-/// Soft-RoCE passes on the kernel's flag, which to other drivers means a good checksum.
+/// Some drivers pass on the kernel's flag, which to others means a good checksum.
 const KERNEL_WITH_INVALIDATE: u32 = 1 << 2;
 
 /// Room for what one poll finds.
@@ -121,7 +121,7 @@ impl WcBuffer {
 
 impl Verbs {
     /// Queues what a poll has `found`. With 0 there has been none, which is so for a set of several
-    /// CQs, for iWARP, and behind completions that wait. Returns whether there is anything to collect.
+    /// CQs, for some devices, and behind completions that wait. Returns whether there is anything to collect.
     ///
     /// # Safety
     /// As for `Batch::filled`.
@@ -147,7 +147,7 @@ impl Verbs {
         if let Err(status) = cqs.try_for_each(|cq| self.wcs.drain(poll, &cq.handle)) {
             self.polling_failed(key, "polling", status);
         }
-        if self.device.quirks.reorders_reads {
+        if self.device.quirks.tracks_reads() {
             self.restore_order(self.wcs.taken + before);
         }
         if self.device.iwarp {

@@ -7,6 +7,7 @@ use super::{
     receipts::ReceiptRead,
     srq::Srq,
 };
+use crate::sys::rdma::ibv::{ibv_wr_opcode::*, *};
 use crate::{
     sys::NoCancel,
     transport::{
@@ -15,7 +16,6 @@ use crate::{
 };
 use arrayvec::ArrayVec;
 use ibv_send_flags as Flags;
-use rdma_sys::{ibv_wr_opcode::*, *};
 use std::{
     ffi::c_int,
     io,
@@ -45,9 +45,8 @@ const _: () = assert!(
 pub enum InternalWr {
     /// Follows the last request of a graceful disconnect.
     Finished,
-    /// Follows the last request of a queue pair that is in the error state.
-    RequestsFlushed,
-    ReceivesFlushed,
+    /// Follows the last request of a queue pair that is about to enter the error state.
+    Marker,
     /// Precedes the bind of a window that is still bound.
     Invalidation,
     /// Follows a write on iWARP.
@@ -105,11 +104,16 @@ fn error_of(status: c_int) -> Result<(), PostError> {
     }
 }
 
-/// Some drivers read a first segment wherever the list is not null.
+/// Some drivers read a first segment whatever the count.
 #[inline(always)]
 pub fn list_of(segments: &[Sge]) -> *mut ibv_sge {
+    static EMPTY: Sge = Sge {
+        address: 0,
+        length: 0,
+        key: 0,
+    };
     match segments {
-        [] => null_mut(),
+        [] => (&raw const EMPTY).cast_mut().cast(),
         _ => segments.as_ptr().cast_mut().cast(),
     }
 }
@@ -126,7 +130,7 @@ pub fn without_gaps(segments: &[Sge]) -> ArrayVec<Sge, MAX_SEGMENTS> {
 }
 
 impl Qp {
-    /// iWARP drivers refuse a post when the connection has just ended. The end is on its way to
+    /// Some drivers refuse a post when the connection has just ended. The end is on its way to
     /// `objects`, which then flushes that post like any other.
     #[cold]
     fn unless_ended(&self, error: PostError) -> Result<(), PostError> {
@@ -204,7 +208,10 @@ impl Qp {
                 false => post(),
             })
         }
-        .or_else(|error| self.unless_ended(error))
+        .or_else(|error| {
+            self.unless_ended(error)
+                .map(|()| self.has_dropped.set(true))
+        })
     }
 
     #[cold]
@@ -222,14 +229,9 @@ impl Qp {
 
     #[inline(always)]
     pub(super) fn receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
-        self.try_receive(wr_id, segments)
-            .or_else(|error| self.unless_ended(error))
-    }
-
-    #[inline(always)]
-    pub(super) fn try_receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the function is the driver's for this pair, which is alive.
         unsafe { post_receive(self.post_receive, self.raw.0, wr_id, segments) }
+            .or_else(|error| self.unless_ended(error))
     }
 
     /// Posts a request that lacks only its header.

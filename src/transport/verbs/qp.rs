@@ -3,14 +3,16 @@
 use super::{
     Verbs,
     cq::Reservation,
-    datagram::{ready_for_datagrams, transition},
-    device::SPARE_REQUESTS,
-    owned::{Borrowed, Owned, Parent, Shared, blank, check},
+    datagram::transition,
+    device::{Device, SPARE_REQUESTS},
+    owned::{Borrowed, Owned, Shared, blank, check},
     post::{PostRecv, PostSend},
     qp_state::{QpState, Stage},
+    read_order::ReadOrder,
     receipts::HeldWrites,
-    soft_iwarp::{self, ReadOrder},
+    soft_iwarp,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     abi::DAT_RESOURCE_TEP,
     error::{Error, Result},
@@ -18,14 +20,7 @@ use crate::{
         ConnId, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType, SendWr, Sge, WrId,
     },
 };
-use rdma_sys::*;
-use std::{ffi::c_int, io, sync::Arc};
-
-/// For one `InternalWr`.
-const SPARE_RECEIVES: u32 = 1;
-
-/// A request queue that the device refuses is made shallower, down to this.
-const LEAST_LOWERED_DEPTH: u32 = 1024;
+use std::{cell::Cell, ffi::c_int, io, sync::Arc};
 
 /// What posting needs. The rest is in the `QpState` of the same number.
 pub struct Qp {
@@ -38,6 +33,8 @@ pub struct Qp {
     pub(super) qp_type: QpType,
     /// The longest message that it can send inline.
     pub(super) inline_bytes: u32,
+    /// The driver has refused a request because the connection had ended.
+    pub(super) has_dropped: Cell<bool>,
     /// For requests, and for receives.
     room: [Reservation; 2],
 }
@@ -69,6 +66,17 @@ impl Owned<ibv_qp> {
 /// The attributes, and their mask, that take a queue pair to another state.
 pub type Transition = (ibv_qp_attr, c_int);
 
+/// Takes a new RC queue pair to INIT, with every right that the device can give a peer.
+pub fn to_init(device: &Device, pkey_index: u16) -> Transition {
+    use {ibv_access_flags as Flags, ibv_qp_attr_mask as Mask};
+    let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+    let (mut init, mask) = transition(ibv_qp_state::IBV_QPS_INIT, mask);
+    (init.port_num, init.pkey_index) = (device.port_num, pkey_index);
+    init.qp_access_flags = (Flags::IBV_ACCESS_REMOTE_WRITE | Flags::IBV_ACCESS_REMOTE_READ).0
+        | (Flags::IBV_ACCESS_REMOTE_ATOMIC.0 * u32::from(device.has_atomics()));
+    (init, mask)
+}
+
 impl QpOps for Verbs {
     const POSTS_MAKE_PROGRESS: bool = false;
 
@@ -80,17 +88,18 @@ impl QpOps for Verbs {
         else {
             return Err(Error::unsupported("the device's driver cannot post work"));
         };
-        let (post_send, reordered) = match self.device.quirks.reorders_reads {
-            true => (soft_iwarp::post_send as PostSend, attr.requests.posts + 1),
-            false => (post_send, 0),
+        let post_send = match self.device.quirks.raises_sigpipe {
+            true => soft_iwarp::post_send,
+            false => post_send,
         };
-        let spare_requests = match self.device.has_endpoint_mws() {
+        let tracked = u32::from(self.device.quirks.tracks_reads()) * (attr.requests.posts + 1);
+        let spare_requests = match self.device.has_endpoint_mws {
             true => SPARE_REQUESTS,
             false => 3,
         };
         let capacity = ibv_qp_cap {
             max_send_wr: attr.requests.posts + spare_requests,
-            max_recv_wr: attr.srq.map_or(attr.receives.posts + SPARE_RECEIVES, |_| 0),
+            max_recv_wr: attr.srq.map_or(attr.receives.posts, |_| 0),
             max_send_sge: attr.requests.segments,
             max_recv_sge: attr.srq.map_or(attr.receives.segments, |_| 0),
             max_inline_data: self.tuning.inline_bytes,
@@ -113,9 +122,11 @@ impl QpOps for Verbs {
             is_in_error: None,
             stage: Stage::Unconnected,
             requests_finished: false,
+            has_failed: false,
+            is_marked: false,
             last_wqe_reached: false,
             is_probed: false,
-            read_order: ReadOrder::new(reordered),
+            read_order: ReadOrder::new(tracked),
             post_send,
             receipts: HeldWrites::default(),
             scratch: attr.pd.scratch.clone(),
@@ -130,6 +141,7 @@ impl QpOps for Verbs {
             qp_num: handle.qp_num,
             qp_type: attr.qp_type,
             inline_bytes: granted.max_inline_data,
+            has_dropped: Cell::new(false),
             handle,
             room,
         };
@@ -142,9 +154,9 @@ impl QpOps for Verbs {
 
     #[inline(always)]
     fn post_send(&mut self, qp: &mut Qp, request: SendWr<'_>) -> Result<Posted, PostError> {
-        match (request.opcode, self.device.iwarp) {
+        match (request.opcode, self.is_complicated) {
             (Opcode::Datagram(to), _) => self.post_datagram(qp, to, &{ request })?,
-            (_, true) => self.post_on_iwarp(qp, &{ request })?,
+            (_, true) => self.post_with_care(qp, &{ request })?,
             (_, false) => qp.post(request, self.inline_limit(qp))?,
         }
         Ok(Posted::Queued)
@@ -159,8 +171,8 @@ impl QpOps for Verbs {
         )
     }
 
-    fn flush(&mut self, qp: &mut Qp, last_wr: Option<LastWr>) {
-        self.take_last_wcs(qp, last_wr);
+    fn flush(&mut self, qp: &mut Qp, last_wr: Option<LastWr>, last_recv: Option<WrId>) {
+        self.take_last_wcs(qp, last_wr, last_recv);
     }
 
     fn destroy_qp(&mut self, qp: Qp) {
@@ -169,58 +181,5 @@ impl QpOps for Verbs {
 
     fn destroy_ah(&mut self, ah: ConnId) {
         self.ahs.remove(&ah);
-    }
-}
-
-impl Verbs {
-    /// Returns it with its capacity. No query gives the limit on inline data, and mlx5 counts
-    /// `max_qp_wr` in fractions of a request. So `EINVAL`, which is how drivers say "too large", is
-    /// answered by asking for fewer entries, and then for less inline.
-    fn allocate_qp(
-        &mut self,
-        attr: &QpInitAttr<'_, Self>,
-        mut capacity: ibv_qp_cap,
-        [requests, receives]: [Shared<ibv_cq>; 2],
-    ) -> io::Result<(Owned<ibv_qp>, ibv_qp_cap)> {
-        let entries = capacity.max_send_wr;
-        let mut parents: Vec<Parent> =
-            vec![attr.pd.handle.clone(), requests.clone(), receives.clone()];
-        parents.extend(attr.srq.map(|srq| srq.handle.clone() as Parent));
-        let handle = loop {
-            // SAFETY: the attributes are plain data. The pair is new, and needs only `parents`.
-            let handle = unsafe {
-                let mut attributes = blank::<ibv_qp_init_attr>();
-                attributes.send_cq = requests.raw();
-                attributes.recv_cq = receives.raw();
-                attributes.srq = attr.srq.map_or(attributes.srq, |it| it.handle.raw());
-                attributes.cap = capacity;
-                attributes.qp_type = match attr.qp_type {
-                    QpType::Rc => ibv_qp_type::IBV_QPT_RC,
-                    QpType::Ud => ibv_qp_type::IBV_QPT_UD,
-                };
-                let handle = ibv_create_qp(attr.pd.handle.raw(), &mut attributes);
-                Owned::adopt(handle, ibv_destroy_qp, parents.clone())
-            };
-            match handle {
-                Err(error) if error.raw_os_error() != Some(libc::EINVAL) => return Err(error),
-                Err(_) if capacity.max_send_wr >= 2 * LEAST_LOWERED_DEPTH => {
-                    capacity.max_send_wr /= 2
-                }
-                Err(_) if capacity.max_inline_data > 0 => {
-                    capacity.max_send_wr = entries;
-                    capacity.max_inline_data /= 2;
-                }
-                handle => break handle?,
-            }
-        };
-        if capacity.max_inline_data < self.tuning.inline_bytes {
-            let (qp_num, bytes) = (handle.qp_num, capacity.max_inline_data);
-            log::debug!(target: "util", "QP {qp_num} sends at most {bytes} bytes inline");
-        }
-        match attr.qp_type {
-            QpType::Rc => handle.modify(&self.to_init)?,
-            QpType::Ud => ready_for_datagrams(&handle, &self.to_init)?,
-        }
-        Ok((handle, capacity))
     }
 }

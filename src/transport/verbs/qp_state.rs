@@ -1,12 +1,18 @@
 //! What the transport remembers of each queue pair, and the steps by which a CM moves it on.
 
 use super::{
-    Verbs, datagram::AhCache, mr::Scratch, owned::Shared, post::PostSend, qp::Transition,
-    receipts::HeldWrites, soft_iwarp::ReadOrder,
+    Verbs,
+    datagram::{AhCache, transition},
+    mr::Scratch,
+    owned::Shared,
+    post::PostSend,
+    qp::Transition,
+    read_order::ReadOrder,
+    receipts::HeldWrites,
 };
-use crate::transport::{CmEvent, ConnId, Ending};
-use rdma_sys::ibv_qp;
-use std::sync::Arc;
+use crate::transport::{CmEvent, ConnId, Ending, ReadDepths};
+use rdma_sys::{ibv_qp, ibv_qp_attr_mask, ibv_qp_state::IBV_QPS_RTS};
+use std::{io, sync::Arc};
 
 /// A queue pair that has not been flushed.
 pub struct QpState {
@@ -21,6 +27,10 @@ pub struct QpState {
     pub is_in_error: Option<bool>,
     /// `InternalWr::Finished` has succeeded.
     pub requests_finished: bool,
+    /// The device has been seen to fail it, or to flush it.
+    pub has_failed: bool,
+    /// `InternalWr::Marker` has been posted.
+    pub is_marked: bool,
     /// The device will take no more receives from the SRQ for it.
     pub last_wqe_reached: bool,
     /// `InternalWr::Probe` is outstanding.
@@ -75,32 +85,60 @@ impl Verbs {
         }
     }
 
-    /// Takes a queue pair through `steps` to RTS, within the device's limits on reads.
-    pub(super) fn make_ready(&self, qp_num: u32, steps: &mut [Transition]) -> Result<(), Ending> {
-        for (step, _) in &mut *steps {
-            step.max_dest_rd_atomic = step.max_dest_rd_atomic.min(self.device.reads_in());
-            step.max_rd_atomic = step.max_rd_atomic.min(self.device.reads_out());
-        }
+    /// Takes a queue pair through `steps` to RTS, with `reads` and our RNR timer.
+    pub(super) fn make_ready(
+        &self,
+        qp_num: u32,
+        steps: &mut [Transition],
+        reads: ReadDepths,
+    ) -> Result<(), Ending> {
         let qp = &self.qps.get(&qp_num).ok_or(Ending::Closed)?.handle;
-        steps
-            .iter()
-            .try_for_each(|step| qp.modify(step))
-            .map_err(|error| {
-                let remedy = "check the port's state and address with `dapl doctor`";
-                let cause = format!(
-                    "{} cannot ready a queue pair: {error}; {remedy}",
-                    self.device
-                );
-                Ending::Broken(cause.into())
-            })
+        for step in steps {
+            // The mask says which of them count. rdma_cm's own timer is 655 ms.
+            (step.0.max_dest_rd_atomic, step.0.max_rd_atomic) =
+                (reads.inbound as u8, reads.outbound as u8);
+            step.0.min_rnr_timer = self.tuning.rnr_timer;
+            qp.modify(step).map_err(|error| self.unready(&error))?;
+        }
+        Ok(())
+    }
+
+    /// For a queue pair that is in RTS with another's timer. It works either way.
+    pub(super) fn set_rnr_timer(&self, qp_num: u32) {
+        let mut step = transition(IBV_QPS_RTS, ibv_qp_attr_mask::IBV_QP_MIN_RNR_TIMER);
+        step.0.min_rnr_timer = self.tuning.rnr_timer;
+        if let Some(state) = self.qps.get(&qp_num).filter(|_| !self.device.iwarp)
+            && let Err(error) = state.handle.modify(&step)
+        {
+            log::debug!(target: "util", "QP {qp_num} keeps its RNR timer: {error}");
+        }
+    }
+
+    pub(super) fn unready(&self, error: &io::Error) -> Ending {
+        let remedy = match error.raw_os_error() {
+            Some(libc::ENOMEM) => {
+                "its connections may have used up their pool of reads: lower max_rdma_read_in and \
+                 max_rdma_read_out on both sides, or free memory"
+            }
+            _ => "check the port's state and address with `dapl doctor`",
+        };
+        let device = &self.device;
+        Ending::Broken(format!("{device} cannot ready a queue pair: {error}; {remedy}").into())
     }
 
     /// Reports a connection. On the active side `qualifier` is ours.
-    pub(super) fn establish(&mut self, qp_num: u32, qualifier: u64, private_data: Vec<u8>) {
+    pub(super) fn establish(
+        &mut self,
+        qp_num: u32,
+        qualifier: u64,
+        reads: ReadDepths,
+        private_data: Vec<u8>,
+    ) {
         self.enter(qp_num, Stage::Connected);
         self.report(CmEvent::Established {
             conn: self.qps[&qp_num].conn,
             qualifier,
+            reads,
             private_data,
         });
     }

@@ -1,9 +1,15 @@
-//! How some drivers differ from what verbs promises. Only this file knows which.
+//! How some drivers differ from what verbs promises, where the device cannot be asked. Only this
+//! file knows which.
 
-use rdma_sys::ibv_device_attr;
-
-const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
+// As `ibv_query_device` gives them: a PCI vendor, or an IEEE prefix.
+const SOFT_ROCE: u32 = 0xff_ffff;
+const SOFT_IWARP: u32 = 0x62_6d74;
+const BROADCOM: u32 = 0x14e4;
+const CHELSIO: u32 = 0x1425;
+const MELLANOX: u32 = 0x02c9;
+const MELLANOX_PCI: u32 = 0x15b3;
+/// hfi1 and qib.
+const PATHSCALE: u32 = 0x1175;
 
 #[derive(Clone, Copy, Default)]
 pub struct Quirks {
@@ -31,21 +37,28 @@ pub struct Quirks {
     pub refuses_empty_receives: bool,
     /// It never notifies a CQ that is armed for solicited completions only.
     pub ignores_solicited: bool,
+    /// A CQ whose resize has failed loses its ring, and the next poll crashes.
+    pub resize_breaks_cq: bool,
+    /// It drops the fence of a write.
+    pub fences_only_sends: bool,
+    /// A poll copies a small message to its receive with no check of the key, and so perhaps to
+    /// freed memory, unless this variable is 0 when the queue pair is made.
+    pub unchecked_copy_switch: Option<&'static str>,
 }
 
 impl Quirks {
-    /// `driver` is the name of the kernel's.
-    pub fn of(device: &ibv_device_attr, iwarp: bool, driver: &str) -> Self {
-        match (device.vendor_id, iwarp) {
-            (SOFT_ROCE_VENDOR, false) => Self {
+    pub fn of(vendor: u32) -> Self {
+        let none = Self::default();
+        match vendor {
+            SOFT_ROCE => Self {
                 posts_through_kernel: true,
                 acknowledges_late: true,
                 seven_retries_never_end: true,
                 passes_kernel_flags: true,
                 has_zero_based_mrs: true,
-                ..Self::default()
+                ..none
             },
-            (SOFT_IWARP_VENDOR, true) => Self {
+            SOFT_IWARP => Self {
                 connects_in_call: true,
                 flushes_in_call: true,
                 raises_sigpipe: true,
@@ -53,12 +66,42 @@ impl Quirks {
                 mishandles_empty_reads: true,
                 refuses_empty_receives: true,
                 ignores_solicited: true,
-                ..Self::default()
+                ..none
             },
-            _ => Self {
-                posts_through_kernel: ["hfi1", "ib_qib"].contains(&driver),
-                ..Self::default()
+            PATHSCALE => Self {
+                posts_through_kernel: true,
+                passes_kernel_flags: true,
+                ..none
             },
+            BROADCOM => Self {
+                resize_breaks_cq: true,
+                ..none
+            },
+            CHELSIO => Self {
+                fences_only_sends: true,
+                ..none
+            },
+            MELLANOX | MELLANOX_PCI => Self {
+                unchecked_copy_switch: Some("MLX5_SCATTER_TO_CQE"),
+                ..none
+            },
+            _ => none,
+        }
+    }
+
+    /// We must know which reads are outstanding.
+    pub fn tracks_reads(&self) -> bool {
+        self.reorders_reads || self.fences_only_sends
+    }
+
+    /// Turns off what a variable of the driver's can, unless the user has set that.
+    pub fn configure_driver(&self) {
+        if let Some(name) = self.unchecked_copy_switch
+            && std::env::var_os(name).is_none()
+        {
+            // SAFETY: it happens once, in an open. A thread of the program's that reads the
+            // environment just then runs the risk that any C library's `setenv` brings.
+            unsafe { std::env::set_var(name, "0") };
         }
     }
 }

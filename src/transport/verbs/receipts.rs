@@ -3,7 +3,7 @@
 //! An iWARP device completes a write when it has left. But a peer answers a read only after it has
 //! placed all that came before, so we hold such a completion back and post one: a receipt.
 
-use super::{Verbs, post::InternalWr, qp::Qp, qp_state::QpState, soft_iwarp::precedes};
+use super::{Verbs, post::InternalWr, qp::Qp, qp_state::QpState, read_order::precedes};
 use crate::transport::{Opcode, PostError, Remote, SendFlags, SendWr, Sge, WqType, WrId};
 use rdma_sys::{ibv_wc, ibv_wc_status::IBV_WC_SUCCESS};
 use std::collections::VecDeque;
@@ -106,12 +106,18 @@ impl Verbs {
         }
     }
 
+    /// For a device that `is_complicated`.
     #[cold]
     #[inline(never)]
-    pub(super) fn post_on_iwarp(&mut self, qp: &Qp, request: &SendWr<'_>) -> Result<(), PostError> {
-        match self.device.quirks.reorders_reads {
-            true => self.post_on_soft_iwarp(qp, *request)?,
-            false => qp.post(*request, self.inline_limit(qp))?,
+    pub(super) fn post_with_care(
+        &mut self,
+        qp: &Qp,
+        request: &SendWr<'_>,
+    ) -> Result<(), PostError> {
+        match self.device.quirks {
+            quirks if quirks.reorders_reads => self.post_on_soft_iwarp(qp, *request)?,
+            quirks if quirks.fences_only_sends => self.post_behind_reads(qp, *request)?,
+            _ => qp.post(*request, self.inline_limit(qp))?,
         }
         let state = self.qps.get_mut(&qp.qp_num);
         if let Some(state) = state.filter(|state| state.receipts.read.is_some()) {

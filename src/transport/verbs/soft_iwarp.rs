@@ -2,54 +2,16 @@
 //!
 //! It completes requests ahead of earlier reads. Fencing them would keep the order, but it answers
 //! no read while a fence holds its queue, so two peers that read from each other would deadlock.
-//! We sort the completions instead.
+//! `read_order` sorts the completions instead.
 
-use super::{Verbs, post::InternalWr, qp::Qp};
+use super::{Verbs, qp::Qp};
 use crate::{
     sys::without_signal,
-    transport::{Opcode, PostError, SendFlags, SendWr, WqType, WrId},
+    transport::{Opcode, PostError, SendFlags, SendWr},
 };
 use nix::sys::signal::Signal;
-use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr, ibv_wc};
-use std::{collections::VecDeque, ffi::c_int};
-
-/// One queue pair's outstanding reads, and the completions that have overtaken them. Oldest first.
-pub struct ReadOrder {
-    reads: VecDeque<WrId>,
-    held: VecDeque<ibv_wc>,
-}
-
-/// An `InternalWr` comes after every request.
-pub fn precedes(wr_id: WrId, other: WrId) -> bool {
-    let is_internal = |wr_id: WrId| wr_id.wq_type() == WqType::Internal;
-    !is_internal(wr_id) && (is_internal(other) || other.since(wr_id) < wr_id.since(other))
-}
-
-impl ReadOrder {
-    pub fn new(requests: u32) -> Self {
-        Self {
-            reads: VecDeque::with_capacity(requests as usize),
-            held: VecDeque::with_capacity(requests as usize),
-        }
-    }
-
-    pub fn awaits_a_read(&self) -> bool {
-        !self.reads.is_empty()
-    }
-
-    fn hold(&mut self, wc: ibv_wc) {
-        let wr_id = WrId(wc.wr_id);
-        self.reads.retain(|&read| read != wr_id);
-        let place = (self.held).partition_point(|other| precedes(WrId(other.wr_id), wr_id));
-        self.held.insert(place, wc);
-    }
-
-    fn release(&mut self) -> Option<ibv_wc> {
-        let read = self.reads.front();
-        self.held
-            .pop_front_if(|wc| read.is_none_or(|&read| precedes(WrId(wc.wr_id), read)))
-    }
-}
+use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr};
+use std::ffi::c_int;
 
 /// Takes the place of the driver's function, which `raises_sigpipe`.
 ///
@@ -94,30 +56,7 @@ impl Verbs {
             return qp.post(request, inline_limit);
         }
         // It drops the connection if a read is fenced, and reads keep their order anyway.
-        request.header.flags = (request.header.flags | SendFlags::SIGNALED) - SendFlags::FENCE;
-        qp.post(request, inline_limit)?;
-        if let Some(state) = self.qps.get_mut(&qp.qp_num) {
-            state.read_order.reads.push_back(request.header.wr_id);
-        }
-        Ok(())
-    }
-
-    /// Holds back those of the completions from `position` on that are ahead of a read.
-    pub(super) fn restore_order(&mut self, mut position: usize) {
-        let entries = &mut self.wcs.entries;
-        while let Some(wc) = entries.get(position) {
-            let is_request = matches!(WrId(wc.wr_id).wq_type(), WqType::Send | WqType::Internal)
-                && wc.wr_id != InternalWr::Receipt.wr_id().0;
-            match self.qps.get_mut(&wc.qp_num) {
-                Some(state) if is_request && state.read_order.awaits_a_read() => {
-                    state.read_order.hold(entries.remove(position));
-                    while let Some(wc) = state.read_order.release() {
-                        entries.insert(position, wc);
-                        position += 1;
-                    }
-                }
-                _ => position += 1,
-            }
-        }
+        request.header.flags -= SendFlags::FENCE;
+        self.post_tracked_read(qp, request)
     }
 }

@@ -6,13 +6,13 @@ use super::{
     owned::{Owned, Shared, check},
     post::PostRecv,
 };
+use crate::sys::rdma::ibv::*;
 use crate::{
     abi::DAT_RESOURCE_SRQ,
     error::{Error, Result},
     transport::{AsyncEvent::*, Depth, PostError, Sge, SrqOps, TransportEvent, WrId},
 };
 use ibv_srq_attr_mask as Mask;
-use rdma_sys::*;
 use std::{ffi::c_int, io, ptr::null_mut, sync::Arc};
 
 pub struct Srq {

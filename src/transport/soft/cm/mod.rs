@@ -234,7 +234,7 @@ impl Cm<Soft> for SocketCm {
     }
 
     /// The flush closes a link, and so tells the peer.
-    fn abort(&mut self, _: &mut Soft, conn: ConnId, _: &usize) {
+    fn abort(&mut self, _: &mut Soft, conn: ConnId, _: &usize, _: Option<LastWr>) {
         self.take_attempt(conn);
     }
 

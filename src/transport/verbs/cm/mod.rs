@@ -4,7 +4,7 @@
 mod native;
 mod rdma;
 
-use super::{Verbs, device::make_fork_safe};
+use super::Verbs;
 use crate::{
     adapter::{Adapter, Api, Wire},
     error::Result,
@@ -20,7 +20,6 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
 /// Opens an adapter with the way to connect that suits it.
 pub fn open(adapter: &Adapter, api: Api, reactor: Arc<Reactor>) -> Result<Opened<Verbs>> {
     let (wire, place) = host::wired_port(adapter)?;
-    make_fork_safe();
     match wire {
         Wire::Cma => rdma::open(adapter, place, reactor),
         Wire::Scm | Wire::Ucm => native::open(wire, place, api, reactor),

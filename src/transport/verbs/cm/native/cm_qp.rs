@@ -1,5 +1,6 @@
 //! The UD queue pair that carries an adapter's ucm messages.
 
+use crate::sys::rdma::ibv::{ibv_wc_status::IBV_WC_SUCCESS, *};
 use crate::{
     sys::Mapping,
     transport::{
@@ -14,7 +15,6 @@ use crate::{
         },
     },
 };
-use rdma_sys::{ibv_wc_status::IBV_WC_SUCCESS, *};
 use std::{
     collections::BTreeMap, ffi::c_int, io, os::fd::BorrowedFd, ptr::null_mut, slice, sync::Arc,
 };

@@ -16,12 +16,12 @@ use crate::{
     sys::Timers,
     transport::{
         Addressing, Cm, CmEvent, ConnId, ConnRequest, ConnectParam, Ending, IaAddress, LastWr,
-        ListenerId, Offer, QpEvent, QpType,
+        ListenerId, Offer, QpEvent, QpType, ReadDepths,
         native::{Handshakes, Message, NativeAddressing, Notice, Peer, Terms, is_ucm},
         verbs::{Verbs, qp::Qp, qp_state::Stage},
     },
 };
-use path::Path;
+use path::{Path, agreed_reads};
 use rand_chacha::{ChaCha8Rng, rand_core::RngCore};
 use scm::Scm;
 use slab::Slab;
@@ -66,7 +66,8 @@ struct NativeCm {
 #[derive(Clone, Copy)]
 struct Connection {
     ours: Terms,
-    reads_out: u8,
+    /// What the endpoint asks for, until the peer's terms settle them.
+    reads: ReadDepths,
     /// Once it is known.
     peer_qp_num: u32,
     /// What a ucm connect has dialled.
@@ -91,18 +92,18 @@ impl NativeCm {
     }
 
     fn new_connection(&mut self, verbs: &Verbs, qp: &Qp, offer: Offer<'_>) -> Connection {
-        let depth = |asked: u32, limit: u8| asked.max(1).min(limit.into()) as u8;
+        let reads = offer.reads.min(verbs.device.read_depths());
         let mut ours = Terms {
             qp_num: qp.qp_num,
             qp_type: qp.qp_type,
-            reads_in: Some(depth(offer.reads_in, verbs.device.reads_in())),
+            reads_in: Some(reads.inbound as u8),
             ..self.terms
         };
         // So that a queue pair whose number is used again takes no stale packet.
         (ours.extension.iter_mut()).for_each(|it| it.psn = self.random.next_u32() >> 8);
         Connection {
             ours,
-            reads_out: depth(offer.reads_out, verbs.device.reads_out()),
+            reads,
             peer_qp_num: 0,
             dialled: None,
         }
@@ -116,19 +117,18 @@ impl NativeCm {
         theirs: &Terms,
     ) -> Result<(), Ending> {
         let connection = self.connections.get_mut(&conn).ok_or(Ending::Closed)?;
-        let Connection {
-            ours, reads_out, ..
-        } = *connection;
+        let most = verbs.device.read_depths();
+        connection.reads = agreed_reads(connection.reads, theirs).min(most);
+        let Connection { ours, reads, .. } = *connection;
         connection.peer_qp_num = theirs.qp_num;
         if (ours.lid == 0) != (theirs.lid == 0) {
             let cause = "one side is on InfiniBand, and one on RoCE; name adapters on one fabric";
             return Err(Ending::Broken(cause.into()));
         }
         match (ours.qp_type, theirs.qp_type) {
-            (QpType::Rc, QpType::Rc) => verbs.make_ready(
-                ours.qp_num,
-                &mut self.path.to_ready(&ours, theirs, reads_out),
-            ),
+            (QpType::Rc, QpType::Rc) => {
+                verbs.make_ready(ours.qp_num, &mut self.path.to_ready(&ours, theirs), reads)
+            }
             (QpType::Ud, QpType::Ud) => {
                 let made = verbs.create_ah(ours.qp_num, conn, self.path.route_to_endpoint(theirs));
                 let cause = |error| Error::system_cause("make an address handle", error);
@@ -146,7 +146,10 @@ impl NativeCm {
         private_data: Vec<u8>,
     ) {
         let Some(&Connection {
-            ours, peer_qp_num, ..
+            ours,
+            reads,
+            peer_qp_num,
+            ..
         }) = self.connections.get(&conn)
         else {
             return;
@@ -160,7 +163,7 @@ impl NativeCm {
             });
         }
         if let Some(Stage::Connecting | Stage::Accepting) = verbs.stage(ours.qp_num) {
-            verbs.establish(ours.qp_num, qualifier, private_data);
+            verbs.establish(ours.qp_num, qualifier, reads, private_data);
             self.schedule_probes();
         }
     }
@@ -380,11 +383,11 @@ impl Cm<Verbs> for NativeCm {
         self.settle(verbs);
     }
 
-    fn abort(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp) {
+    fn abort(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, last_wr: Option<LastWr>) {
         self.connections.remove(&conn);
         self.timers.cancel(Timer::Answer(conn));
         if qp.qp_type == QpType::Rc {
-            verbs.set_error_state(qp);
+            verbs.set_error_state(qp, last_wr);
         }
         self.wire_of(conn).abort(conn);
         self.settle(verbs);

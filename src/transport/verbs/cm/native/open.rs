@@ -35,7 +35,7 @@ fn start_ucm(
     seed: u64,
 ) -> Result<(Ucm, IaAddress)> {
     let (device, reactor, ranks) = (&verbs.device, &verbs.reactor, job_size());
-    let qp = CmQp::new(device, path.to_init(), queue_depth(ranks))
+    let qp = CmQp::new(device, path.to_init(device), queue_depth(ranks))
         .map_err(|error| device.refused("ucm's queue pair", DAT_RESOURCE_TEP, error))?;
     let own = Peer::new(path.lid, path.best_gid.raw, qp.qp_num());
     let own = own.ok_or_else(|| no_lid(place))?;
@@ -82,7 +82,8 @@ pub fn open(
         Wire::Ucm => ("UCM", 64),
         _ => ("SCM", 200),
     };
-    let verbs = Verbs::new(device, path.to_init(), inline_bytes, reactor.clone())?;
+    let to_init = path.to_init(&device);
+    let verbs = Verbs::new(device, to_init, inline_bytes, reactor.clone())?;
     let mut random = seeded_random().map_err(|error| Error::system("seed a generator", error))?;
     let ucm =
         (wire == Wire::Ucm).then(|| start_ucm(&verbs, &path, (&place, api), random.next_u64()));

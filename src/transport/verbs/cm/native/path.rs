@@ -5,16 +5,16 @@ use crate::{
     host::{self, VerbsPort},
     settings::number,
     transport::{
-        IaAddress, QpType,
+        IaAddress, QpType, ReadDepths,
         native::{Extension, Peer, Terms},
         verbs::{
             datagram::{GlobalRoute, Route, transition},
             device::Device,
-            qp::Transition,
+            qp::{Transition, to_init},
         },
     },
 };
-use rdma_sys::{ibv_access_flags as Flags, ibv_mtu, ibv_qp_attr_mask as Mask, ibv_qp_state::*};
+use rdma_sys::{ibv_mtu, ibv_qp_attr_mask as Mask, ibv_qp_state::*};
 use std::net::Ipv6Addr;
 
 const GID_VARIABLE: &str = "DAPL_IB_GID_INDEX";
@@ -48,9 +48,7 @@ pub struct Path {
     pkey_index: u16,
     ack_timer: u8,
     ack_retries: u8,
-    rnr_timer: u8,
     rnr_retries: u8,
-    access: Flags,
 }
 
 fn is_ipv4(gid: [u8; 16]) -> bool {
@@ -83,6 +81,16 @@ fn pkey_index(device: &Device) -> u16 {
     found.unwrap_or(0) as u16
 }
 
+/// The depths for an endpoint that has `asked` for these.
+pub fn agreed_reads(asked: ReadDepths, theirs: &Terms) -> ReadDepths {
+    let theirs = theirs.reads_in.map(u32::from);
+    ReadDepths {
+        // The reference's ucm bounds its reads by its own depth, and not by ours.
+        inbound: asked.inbound.max(theirs.unwrap_or(0)),
+        outbound: asked.outbound.min(theirs.unwrap_or(u32::MAX)).max(1),
+    }
+}
+
 impl Path {
     pub fn new(device: &Device, place: &VerbsPort) -> Result<Self> {
         let byte = |name, most, usual| number(name, 0..=most).unwrap_or(usual) as u8;
@@ -92,10 +100,6 @@ impl Path {
         let best_gid = gid_at(device, best.unwrap_or(0))?;
         let active_mtu = device.port.active_mtu.clamp(1, 5) as u8;
         let given_mtu = number("DAPL_IB_MTU", 256..=4096).map(|bytes| (bytes / 128).ilog2() as u8);
-        let mut access = Flags::IBV_ACCESS_REMOTE_WRITE | Flags::IBV_ACCESS_REMOTE_READ;
-        if device.has_atomics() {
-            access |= Flags::IBV_ACCESS_REMOTE_ATOMIC;
-        }
         Ok(Self {
             port_num: device.port_num,
             lid: if is_roce { 0 } else { device.port.lid },
@@ -111,9 +115,7 @@ impl Path {
             ack_timer: byte("DAPL_ACK_TIMER", 31, 20).max(device.attributes.local_ca_ack_delay),
             ack_retries: byte("DAPL_ACK_RETRY", 7, 7)
                 .min(7 - u8::from(device.quirks.seven_retries_never_end)),
-            rnr_timer: byte("DAPL_RNR_TIMER", 31, 12),
             rnr_retries: byte("DAPL_RNR_RETRY", 7, 7),
-            access,
         })
     }
 
@@ -168,16 +170,12 @@ impl Path {
         )
     }
 
-    pub fn to_init(&self) -> Transition {
-        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
-        let (mut init, mask) = transition(IBV_QPS_INIT, mask);
-        (init.port_num, init.pkey_index) = (self.port_num, self.pkey_index);
-        init.qp_access_flags = self.access.0;
-        (init, mask)
+    pub fn to_init(&self, device: &Device) -> Transition {
+        to_init(device, self.pkey_index)
     }
 
-    /// To RTR and RTS, for an endpoint that would have `reads_out` in flight.
-    pub fn to_ready(&self, ours: &Terms, theirs: &Terms, reads_out: u8) -> [Transition; 2] {
+    /// To RTR and RTS, but for what `Verbs::make_ready` fills in.
+    pub fn to_ready(&self, ours: &Terms, theirs: &Terms) -> [Transition; 2] {
         let both = ours.extension.zip(theirs.extension);
         let psns = both.map_or((FIXED_PSN, FIXED_PSN), |(own, peer)| (own.psn, peer.psn));
         let path = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN;
@@ -185,16 +183,13 @@ impl Path {
         let (mut rtr, rtr_mask) = transition(IBV_QPS_RTR, path | inbound | Mask::IBV_QP_RQ_PSN);
         rtr.ah_attr = self.route_to_endpoint(theirs).attributes();
         (rtr.path_mtu, rtr.dest_qp_num) = (self.mtu_with(theirs).into(), theirs.qp_num);
-        // The reference's ucm bounds its reads by its own depth, and not by ours.
-        rtr.max_dest_rd_atomic = ours.reads_in.max(theirs.reads_in).unwrap_or(0).max(1);
-        (rtr.min_rnr_timer, rtr.rq_psn) = (self.rnr_timer, psns.1);
+        rtr.rq_psn = psns.1;
 
         let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         let outbound = Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_SQ_PSN;
         let (mut rts, rts_mask) = transition(IBV_QPS_RTS, retries | outbound);
         (rts.timeout, rts.retry_cnt) = (self.ack_timer, self.ack_retries);
         (rts.rnr_retry, rts.sq_psn) = (self.rnr_retries, psns.0);
-        rts.max_rd_atomic = reads_out.min(theirs.reads_in.unwrap_or(reads_out)).max(1);
         [(rtr, rtr_mask), (rts, rts_mask)]
     }
 }

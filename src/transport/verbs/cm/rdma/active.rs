@@ -2,7 +2,7 @@
 
 use super::{
     CONNECT_THREADS, Connection, PORT_RETRIES, RdmaCm, Role,
-    id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent},
+    id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent, needs_loans},
 };
 use crate::{
     sys::{Private, Reactor, Readiness, spawn_without_signals},
@@ -35,19 +35,17 @@ pub struct Attempt {
 impl Attempt {
     pub fn new(verbs: &Verbs, qp: &Qp, peer: SocketAddr, asked: Offer<'_>) -> Self {
         let device = &verbs.device;
-        // Soft-iWARP answers no read while one of its own waits for its turn, which can deadlock.
-        // Any other iWARP device needs room for a receipt.
-        let least = match device.quirks.reorders_reads {
-            true => u32::MAX,
-            false => device.iwarp.into(),
-        };
-        let depth = |asked: u32, limit: u8| asked.max(least).min(limit.into()) as u8;
-        let limits = ConnLimits {
-            reads_in: depth(asked.reads_in, device.reads_in()),
-            reads_out: depth(asked.reads_out, device.reads_out()),
+        let most = ConnLimits {
+            reads_in: device.reads_in(),
+            reads_out: device.reads_out(),
             flow_control: 1,
             retries: RETRIES,
             receiver_retries: RETRIES,
+        };
+        // Soft-iWARP answers no read while one of its own waits for its turn, which can deadlock.
+        let limits = match device.quirks.reorders_reads {
+            true => most,
+            false => most.within(asked.reads),
         };
         let private_data = with_scratch(asked.private_data, verbs.scratch_of(qp.qp_num));
         Self {
@@ -92,7 +90,8 @@ impl RdmaCm {
     ) {
         let (qp_num, timeout) = (attempt.param.qp_num, self.tuning.address.timeout_ms);
         let outcome = id.resolve_address(self.addressing.0, attempt.peer, timeout);
-        self.add_connection(conn, qp_num, (token, id), Some(attempt));
+        let limits = attempt.param.limits;
+        self.add_connection(conn, (qp_num, limits), (token, id), Some(attempt));
         if let Err(error) = outcome {
             verbs.end(qp_num, self.unreachable(verbs, conn, &error));
         }
@@ -105,6 +104,9 @@ impl RdmaCm {
         conn: ConnId,
         event: &RdmaEvent,
     ) -> io::Result<()> {
+        if let Some(connection) = self.connections.get(&conn) {
+            self.check_device(verbs, &connection.id)?;
+        }
         let Some(connection) = self.connections.get_mut(&conn) else {
             return Ok(());
         };
@@ -129,6 +131,10 @@ impl RdmaCm {
             }
             RDMA_CM_EVENT_ROUTE_RESOLVED => {
                 let (id, attempt) = (id.clone(), connection.resolving.take());
+                // On iWARP the kernel readies the queue pair.
+                if needs_loans() && !verbs.device.iwarp {
+                    connection.loan = Some(id.borrow(&verbs.qps[&connection.qp_num].handle));
+                }
                 attempt.map_or(Ok(()), |it| self.send_request(verbs, (event.token, id), it))
             }
             _ => Err(event.error()),
@@ -186,8 +192,10 @@ impl RdmaCm {
     }
 
     pub(super) fn unreachable(&self, verbs: &Verbs, conn: ConnId, error: &io::Error) -> Ending {
-        if let Some(libc::ECONNREFUSED | libc::ECONNRESET) = error.raw_os_error() {
-            return Ending::Refused;
+        match error.raw_os_error() {
+            Some(libc::ECONNREFUSED | libc::ECONNRESET) => return Ending::Refused,
+            Some(libc::ENOMEM) => return verbs.unready(error),
+            _ => {}
         }
         let (interface, device) = (&self.interface, &verbs.device);
         let problem = format!("no way to it through {device}: {error}");

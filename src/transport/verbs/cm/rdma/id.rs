@@ -1,16 +1,17 @@
 //! librdmacm, made safe: event channels, connection identifiers and their events.
 //!
-//! No identifier is given a queue pair, so librdmacm never changes one's state.
+//! An identifier has no queue pair, so librdmacm never changes one's state, but during a `Loan`.
 
 use crate::sys::rdma::ip_cm::{self, *};
+use crate::transport::ReadDepths;
 use crate::transport::verbs::{
     device::text,
     owned::{Owned, Shared, blank, check},
     qp::{Qp, Transition},
 };
 use rdma_sys::{
-    ibv_event_type, ibv_qp_attr, ibv_qp_state, rdma_cm_event_type, rdma_cm_id, rdma_conn_param,
-    rdma_event_channel, rdma_port_space,
+    ibv_event_type, ibv_qp, ibv_qp_attr, ibv_qp_state, rdma_cm_event_type, rdma_cm_id,
+    rdma_conn_param, rdma_event_channel, rdma_port_space,
 };
 use socket2::SockAddr;
 use std::{
@@ -43,6 +44,24 @@ pub struct ConnLimits {
     pub flow_control: u8,
     pub retries: u8,
     pub receiver_retries: u8,
+}
+
+impl ConnLimits {
+    pub fn read_depths(self) -> ReadDepths {
+        ReadDepths {
+            inbound: self.reads_in.into(),
+            outbound: self.reads_out.into(),
+        }
+    }
+
+    /// With no more reads than `depths`.
+    pub fn within(self, depths: ReadDepths) -> Self {
+        Self {
+            reads_in: depths.inbound.min(self.reads_in.into()) as u8,
+            reads_out: depths.outbound.min(self.reads_out.into()) as u8,
+            ..self
+        }
+    }
 }
 
 /// An event, already acknowledged.
@@ -166,7 +185,34 @@ impl ConnParam {
     }
 }
 
+/// Before rdma-core 23 only librdmacm can ready a queue pair, and only its identifier's own.
+pub fn needs_loans() -> bool {
+    rdma_init_qp_attr().is_none() || rdma_establish().is_none()
+}
+
+/// While it lasts, librdmacm readies the queue pair as it sends or takes an accept.
+pub struct Loan {
+    id: Id,
+    _qp: Shared<ibv_qp>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: as for `Id::borrow`.
+        unsafe { (*self.id.0.raw()).qp = null_mut() };
+    }
+}
+
 impl Id {
+    pub fn borrow(&self, qp: &Shared<ibv_qp>) -> Loan {
+        // SAFETY: librdmacm reads the field only in calls under the lock, and the loan keeps the pair.
+        unsafe { (*self.0.raw()).qp = qp.raw() };
+        Loan {
+            id: self.clone(),
+            _qp: qp.clone(),
+        }
+    }
+
     pub fn set_token(&self, token: IdToken) {
         // SAFETY: the field is the application's, and is read only under the lock.
         unsafe { (*self.0.raw()).context = without_provenance_mut(token) };
@@ -235,11 +281,12 @@ impl Id {
 
     /// What takes a queue pair of this connection to `state`.
     pub fn transition(&self, state: ibv_qp_state::Type) -> io::Result<Transition> {
+        let fill = rdma_init_qp_attr().ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: `ibv_qp_attr` is plain data, and the call only fills it and the mask.
         unsafe {
             let (mut attributes, mut mask) = (blank::<ibv_qp_attr>(), 0);
             attributes.qp_state = state;
-            check(rdma_init_qp_attr(self.0.raw(), &mut attributes, &mut mask))?;
+            check(fill(self.0.raw(), &mut attributes, &mut mask))?;
             attributes.qp_state = state;
             Ok((attributes, mask))
         }
@@ -272,8 +319,9 @@ impl Id {
 
     /// Answers the peer's accept, once our queue pair is ready.
     pub fn establish(&self) -> io::Result<()> {
+        let establish = rdma_establish().ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: the identifier is alive.
-        check(unsafe { rdma_establish(self.0.raw()) })
+        check(unsafe { establish(self.0.raw()) })
     }
 
     /// Data has overtaken the last message of the handshake, which may be lost.

@@ -14,20 +14,20 @@ use crate::{
     sys::{Reactor, Readiness, spawn_without_signals},
     transport::{
         Addressing, CM_TOKEN, Cm, CmDescription, CmEvent, ConnId, ConnectParam, Ending, LastWr,
-        ListenerId, Offer, Opened, QpEvent, Remote, TransportEvent,
+        ListenerId, Offer, Opened, QpEvent, ReadDepths, Remote, TransportEvent,
         cma::{self, IpAddressing},
         verbs::{
             Verbs,
             device::{Device, opening_failed},
-            qp::Qp,
+            qp::{Qp, to_init},
             qp_state::Stage,
         },
     },
 };
 use active::{Attempt, ConnectThreads};
-use id::{ConnLimits, EventChannel, Id, IdToken};
+use id::{ConnLimits, EventChannel, Id, IdToken, Loan, needs_loans};
 use rdma_sys::ibv_qp_state::IBV_QPS_INIT;
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Instant};
 use tuning::CmTuning;
 
 /// What InfiniBand's connection messages have room for. iWARP has more, but programs move.
@@ -67,6 +67,10 @@ struct Connection {
     qp_num: u32,
     token: IdToken,
     id: Id,
+    /// What we have offered, until the peer's accept lowers them.
+    reads: ReadDepths,
+    /// From our request until its answer, where librdmacm `needs_loans`.
+    loan: Option<Loan>,
     /// While we look for the peer's address, and then for the route.
     resolving: Option<Attempt>,
     /// Until when a graceful disconnect waits for the peer's answer.
@@ -110,7 +114,11 @@ pub fn open(adapter: &Adapter, place: VerbsPort, reactor: Arc<Reactor>) -> Resul
         return Err(Error::unusable(cause));
     };
     let device = Device::open(name, port_num)?;
-    let to_init = anchor.transition(IBV_QPS_INIT).map_err(failed)?;
+    let to_init = match needs_loans() {
+        // The handshake puts the partition right.
+        true => to_init(&device, 0),
+        false => anchor.transition(IBV_QPS_INIT).map_err(failed)?,
+    };
     let control = reactor.control();
     (control.add(channel.descriptor(), CM_TOKEN | CHANNEL, Readiness::IN)).map_err(failed)?;
     let verbs = Verbs::new(device, to_init, INLINE_BYTES, reactor)?;
@@ -162,7 +170,7 @@ impl RdmaCm {
     fn add_connection(
         &mut self,
         conn: ConnId,
-        qp_num: u32,
+        (qp_num, limits): (u32, ConnLimits),
         (token, id): (IdToken, Id),
         resolving: Option<Attempt>,
     ) {
@@ -171,10 +179,25 @@ impl RdmaCm {
             qp_num,
             token,
             id,
+            reads: limits.read_depths(),
+            loan: None,
             resolving,
             answer_due: None,
         };
         self.connections.insert(conn, connection);
+    }
+
+    /// rdma_cm gives each new identifier whichever device has the adapter's address at that moment.
+    fn check_device(&self, verbs: &Verbs, id: &Id) -> io::Result<()> {
+        match id.port() {
+            Some((other, _)) if other != verbs.device.name => Err(io::Error::other(format!(
+                "{} has moved from {} to {other}, as a bond does on failover, so the adapter must \
+                 be opened again",
+                self.addressing.0.ip(),
+                verbs.device
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The last step of a graceful disconnect.
@@ -239,7 +262,7 @@ impl Cm<Verbs> for RdmaCm {
     }
 
     fn accept(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, offer: Offer<'_>) {
-        if let Err(ending) = self.send_accept(verbs, conn, qp, offer.private_data) {
+        if let Err(ending) = self.send_accept(verbs, conn, qp, offer) {
             verbs.end(qp.qp_num, ending);
         }
     }
@@ -261,13 +284,13 @@ impl Cm<Verbs> for RdmaCm {
     }
 
     /// Destroying an identifier withdraws its request or accept, or disconnects it once.
-    fn abort(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp) {
+    fn abort(&mut self, verbs: &mut Verbs, conn: ConnId, qp: &Qp, last_wr: Option<LastWr>) {
         let (Some(connection), Some(stage)) =
             (self.connections.remove(&conn), verbs.stage(qp.qp_num))
         else {
             return;
         };
-        verbs.set_error_state(qp);
+        verbs.set_error_state(qp, last_wr);
         let Connection {
             token,
             id,

@@ -2,13 +2,13 @@
 
 use super::{
     PORT_RETRIES, RdmaCm, Role, anchor,
-    events::{ready_and_answer, take_scratch},
-    id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent},
+    events::{failed_handshake, ready_and_answer, take_scratch},
+    id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent, needs_loans},
 };
 use crate::{
     error::{Error, Result},
     transport::{
-        CmEvent, ConnId, Ending, cma,
+        CmEvent, ConnId, Ending, Offer, cma,
         verbs::{Verbs, qp::Qp, qp_state::Stage},
     },
 };
@@ -38,6 +38,10 @@ impl RdmaCm {
         id: Id,
         mut event: RdmaEvent,
     ) {
+        if let Err(error) = self.check_device(verbs, &id) {
+            // Destroying its identifier refuses it.
+            return log::error!("listen: a request from {} is refused: {error}", id.peer());
+        }
         let scratch = take_scratch(verbs, &mut event.private_data);
         let token = self.new_token();
         id.set_token(token);
@@ -61,7 +65,7 @@ impl RdmaCm {
         verbs: &mut Verbs,
         conn: ConnId,
         qp: &Qp,
-        private_data: &[u8],
+        offer: Offer<'_>,
     ) -> Result<(), Ending> {
         let (token, qp_num) = (conn.0 as IdToken, qp.qp_num);
         let Some(Role::Requested {
@@ -74,13 +78,26 @@ impl RdmaCm {
             verbs.attach(qp_num, conn, Stage::Connecting);
             return Err(Ending::Closed);
         };
-        let private_data = cma::with_scratch(private_data, scratch.and(verbs.scratch_of(qp_num)));
+        // Not every iWARP peer would learn of lower depths.
+        let limits = match verbs.device.iwarp {
+            true => limits,
+            false => limits.within(offer.reads),
+        };
+        let ours = scratch.and(verbs.scratch_of(qp_num));
+        let private_data = cma::with_scratch(offer.private_data, ours);
         let param = ConnParam::new(qp, limits, private_data);
         if limits.reads_out != 0 {
             verbs.choose_receipt_read(qp_num, scratch);
         }
         verbs.attach(qp_num, conn, Stage::Accepting);
-        self.add_connection(conn, qp_num, (token, id.clone()), None);
-        ready_and_answer(verbs, qp_num, &id, |id| verbs.sending(|| id.accept(&param)))
+        self.add_connection(conn, (qp_num, limits), (token, id.clone()), None);
+        let accept = |id: &Id| verbs.sending(|| id.accept(&param));
+        if !needs_loans() {
+            return ready_and_answer(verbs, (qp_num, limits), &id, accept);
+        }
+        let _loan = id.borrow(&qp.handle);
+        accept(&id).map_err(|error| failed_handshake(verbs, &id, error))?;
+        verbs.set_rnr_timer(qp_num);
+        Ok(())
     }
 }
