@@ -8,7 +8,7 @@ static const size_t boundaries[] = {
     /* shm: a record, two, a full ring, a loan and the longest copy. */
     4064, 2 * 4064, 11 * 4064, 44 * KIB, 64 * KIB, 8 * MIB,
     /* tcp: a copied payload, one read in place, the inbox, a frame, two, and one call's frames. */
-    2048, 4096, 16 * KIB + 256, 65472, 2 * 65472, 36 * 65472};
+    2048, 4096, 16 * KIB + 256, 64704, 2 * 64704, 36 * 64704};
 
 enum { LARGEST = 8 * MIB + 1, FIRST_MARK = 0xa1, LAST_MARK = 0xa2 };
 

@@ -53,7 +53,7 @@ static void point_to_point(void) {
 
 /* Both sides of each limit of a record, ring, loan, frame and buffer, whatever header the MPI adds. */
 static void boundaries(void) {
-    static const int limits[] = {2048, 4064, 4096, 8128, 16640, 32768, 44704, 65000, 65472, 65536, 131072, 262144, 2356992};
+    static const int limits[] = {2048, 4064, 4096, 8128, 16640, 32768, 44704, 64704, 65000, 65536, 131072, 262144, 2356992};
     for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
         for (int size = limits[i] - 128; size <= limits[i] + 8; size += limits[i] < 200000 ? 4 : 68)
             pass_round_the_ring(size);

@@ -183,6 +183,9 @@ impl TerminateCode {
     pub const OFFSET: Self = Self(0x1204);
     pub const TOO_LONG: Self = Self(0x1205);
     pub const CRC: Self = Self(0x2002);
+    /// These two are RFC 6581's.
+    pub const READ_DEPTH: Self = Self(0x2006);
+    pub const READY_MESSAGE: Self = Self(0x2007);
 
     /// A protection error of RDMAP, or a tagged buffer error of DDP.
     pub fn is_of_access(self) -> bool {
@@ -210,6 +213,12 @@ impl TerminateCode {
                 "a message found no buffer; post receives first, and fewer reads at once"
             }
             Self::CRC => "a frame failed its CRC; check the network",
+            Self::READ_DEPTH => {
+                "one side wants more reads at once than the other takes; lower its max_rdma_read_out"
+            }
+            Self::READY_MESSAGE => {
+                "the two sides have no ready message in common; let the adapter take a write or a read"
+            }
             _ if self.is_of_access() => {
                 "an RDMA access named no region; check the RMR context, and that it is not freed"
             }

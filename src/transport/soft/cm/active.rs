@@ -4,7 +4,7 @@ use super::{
     SocketCm, Subject,
     greeting::{self, Failure, Greeting},
     links::introduce,
-    mpa::{Enhanced, Mpa},
+    mpa::{Enhanced, Mpa, UNNEGOTIATED},
     take_ud_qp_num,
 };
 use crate::{
@@ -12,14 +12,14 @@ use crate::{
     rank,
     sys::{Private, Readiness},
     transport::{
-        ConnId, Ending, cma,
+        ConnId, Ending, Opcode, cma,
         sockets::{RETRY_MILLISECONDS, bound_socket, is_refusal, local_port, new_socket},
         soft::{
             Soft,
             engine::{MOST_RESPONSES, READ_DEPTH},
             limits::USUAL_PEER_TIMEOUT,
             link::Link,
-            message::{Frame, NOWHERE, Op},
+            message::{Frame, NOWHERE, Op, TerminateCode},
             shm::{Channel, Process},
         },
     },
@@ -62,8 +62,9 @@ struct Handshake {
 }
 
 impl Call {
-    pub fn new(qp: usize, peer: SocketAddr, private_data: Vec<u8>) -> Self {
+    pub fn new(qp: usize, peer: SocketAddr, private_data: Vec<u8>, crc: bool) -> Self {
         let request = Mpa {
+            crc,
             enhanced: Some(Enhanced {
                 reads_in: MOST_RESPONSES,
                 reads_out: READ_DEPTH,
@@ -82,6 +83,26 @@ impl Call {
             began: Instant::now(),
             local_port: 0,
         }
+    }
+
+    /// A listener of MPA's revision 1 closes on a request of revision 2. It is an adapter, and so
+    /// wants CRCs. Returns whether there was a revision to step down to.
+    fn step_down(&mut self) -> bool {
+        self.request.crc = true;
+        self.request.enhanced.take().is_some()
+    }
+}
+
+/// The message by which we are to say that we are ready, if any, or why the `reply` will not do.
+fn ready_message(reply: &Mpa) -> Result<Option<Op>, TerminateCode> {
+    match reply.enhanced {
+        Some(it) if it.reads_out > MOST_RESPONSES && it.reads_out != UNNEGOTIATED => {
+            Err(TerminateCode::READ_DEPTH)
+        }
+        Some(it) if it.peer_to_peer && it.ready_by_write => Ok(Some(Op::Write)),
+        Some(it) if it.peer_to_peer && it.ready_by_read => Ok(Some(Op::ReadRequest)),
+        Some(it) if it.peer_to_peer => Err(TerminateCode::READY_MESSAGE),
+        _ => Ok(None),
     }
 }
 
@@ -182,6 +203,10 @@ impl SocketCm {
         use io::ErrorKind::*;
         let waited = call.began.elapsed();
         let delay = match (error.kind(), RETRY_MILLISECONDS.get(call.retries_used)) {
+            // It closed on our first request because it was going away.
+            (ConnectionRefused, _) if call.request.enhanced.is_none() => {
+                return soft.end(call.qp, Ending::Refused);
+            }
             (ConnectionRefused, Some(&delay)) => {
                 call.retries_used += 1;
                 Duration::from_millis(delay)
@@ -258,7 +283,13 @@ impl SocketCm {
         if handshake.is_some() {
             let silence = io::Error::new(io::ErrorKind::TimedOut, "the host does not answer");
             self.fail_call(soft, conn, call, &silence);
-        } else if let Err(error) = self.place_call(soft, conn, call.clone()) {
+        } else {
+            self.call_again(soft, conn, call);
+        }
+    }
+
+    fn call_again(&mut self, soft: &mut Soft, conn: ConnId, call: Call) {
+        if let Err(error) = self.place_call(soft, conn, call.clone()) {
             soft.end(call.qp, self.ending_for(&call, &error));
         }
     }
@@ -287,10 +318,17 @@ impl SocketCm {
         }
         if let Some(reply) = handshake.reply.read(&handshake.socket, true).transpose()
             && let Some(Attempt {
-                call,
+                mut call,
                 handshake: Some(handshake),
             }) = self.take_attempt(conn)
         {
+            let has_closed = match &reply {
+                Err(Failure::Socket(error)) => is_refusal(error),
+                reply => matches!(reply, Err(Failure::Closed)),
+            };
+            if has_closed && handshake.channel.is_none() && call.step_down() {
+                return self.call_again(soft, conn, call);
+            }
             let established = self.accepted(&call, reply).and_then(|mut reply| {
                 let qp = &mut soft.qps[call.qp];
                 if qp.progress.staging.is_some() {
@@ -317,13 +355,21 @@ impl SocketCm {
             (soft, call.qp),
             (handshake.socket, call.peer),
             (&handshake.reply, &reply),
+            &call.request,
             handshake.channel,
         )?;
         let qp = &mut soft.qps[call.qp];
         qp.outbound.may_send = true;
-        let must_say_ready = reply.enhanced.is_some_and(|it| it.peer_to_peer);
-        if let Some(link) = qp.link.as_mut().filter(|_| must_say_ready) {
-            link.send(&Frame::message(Op::Write, NOWHERE, 0), &[]);
+        match (ready_message(&reply), &mut qp.link) {
+            (Ok(Some(Op::Write)), Some(link)) => {
+                link.send(&Frame::message(Op::Write, NOWHERE, 0), &[]);
+            }
+            (Ok(Some(_)), _) => qp.outbound.enqueue_own(Opcode::Read(NOWHERE)),
+            (Ok(None), _) => {}
+            (Err(code), _) => {
+                soft.close_for(call.qp, code.into());
+                return Ok(());
+            }
         }
         soft.establish(call.qp, call.local_port.into(), reply.private_data);
         soft.serve(call.qp);

@@ -20,12 +20,15 @@ use std::{
     sync::{Arc, Weak},
 };
 
-/// Soft-iWARP can answer one with an earlier read's data. Adapters ask for CRCs, and this library
-/// is known by its depths.
-fn answers_empty_reads(theirs: &Mpa) -> bool {
+/// Soft-iWARP can answer one with an earlier read's data. Adapters ask for CRCs, which Soft-iWARP
+/// only agrees to, and this library is known by its depths.
+fn answers_empty_reads(theirs: &Mpa, we_ask_for_crc: bool) -> bool {
+    let is_echo = theirs.is_reply && we_ask_for_crc;
     match theirs.enhanced.map(|it| (it.reads_in, it.reads_out)) {
         Some((0, _)) => false,
-        depths => theirs.crc || depths == Some((MOST_RESPONSES, READ_DEPTH)),
+        Some((MOST_RESPONSES, READ_DEPTH)) => true,
+        Some(_) => theirs.crc && !is_echo,
+        None => theirs.crc,
     }
 }
 
@@ -46,12 +49,13 @@ impl SocketCm {
         Ok(segment)
     }
 
-    /// `channel` is for a local socket.
+    /// `frame` is the peer's, and `channel` is for a local socket.
     pub(super) fn make_link(
         &mut self,
         (soft, qp): (&mut Soft, usize),
         (socket, peer): (Private<Socket>, SocketAddr),
         (greeting, frame): (&Greeting, &Mpa),
+        ours: &Mpa,
         channel: Option<Channel>,
     ) -> io::Result<()> {
         let (link, has_receipts, way) = match channel.zip(greeting.process) {
@@ -68,8 +72,10 @@ impl SocketCm {
             None => {
                 tcp::tune(&socket, soft.settings.peer_timeout)?;
                 self.has_reached_a_host |= peer.ip() != self.addressing.0.ip();
-                let link = AnyLink::Tcp(TcpLink::new(socket, frame.crc));
-                (link, answers_empty_reads(frame), "tcp")
+                let crc = frame.crc || ours.crc;
+                let link = AnyLink::Tcp(TcpLink::new(socket, crc));
+                let way = if crc { "tcp, with CRCs" } else { "tcp" };
+                (link, answers_empty_reads(frame, ours.crc), way)
             }
         };
         let read_depth = (frame.enhanced).map_or(READ_DEPTH, |it| it.reads_in.min(READ_DEPTH));

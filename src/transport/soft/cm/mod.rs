@@ -187,6 +187,7 @@ impl Cm<Soft> for SocketCm {
             soft.qp_for(conn, qp),
             peer,
             private_data_of(qp, param.offer),
+            soft.settings.crc,
         );
         self.place_call(soft, conn, call).map_err(|error| {
             soft.release(conn);

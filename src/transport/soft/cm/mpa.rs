@@ -15,6 +15,8 @@ const PEER_TO_PEER: u16 = 0x8000;
 const READY_BY_WRITE: u16 = 0x8000;
 const READY_BY_READ: u16 = 0x4000;
 const DEPTH: u16 = 0x3fff;
+/// A depth that MPA is not to negotiate.
+pub const UNNEGOTIATED: u16 = DEPTH;
 
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable)]

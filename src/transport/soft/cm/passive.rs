@@ -4,7 +4,7 @@ use super::{
     SocketCm, Subject,
     greeting::{self, Failure, Greeting},
     links::introduce,
-    mpa::{Enhanced, Mpa},
+    mpa::{Enhanced, Mpa, UNNEGOTIATED},
     take_ud_qp_num,
 };
 use crate::{
@@ -208,9 +208,10 @@ impl SocketCm {
         let enhanced = request.enhanced.map(|theirs| {
             let ready_by_read =
                 theirs.peer_to_peer && theirs.ready_by_read && !theirs.ready_by_write;
+            let answer = |asked, ours| if asked == UNNEGOTIATED { asked } else { ours };
             Enhanced {
-                reads_in: MOST_RESPONSES,
-                reads_out: READ_DEPTH.min(theirs.reads_in),
+                reads_in: answer(theirs.reads_out, MOST_RESPONSES),
+                reads_out: answer(theirs.reads_in, READ_DEPTH.min(theirs.reads_in)),
                 peer_to_peer: theirs.peer_to_peer,
                 ready_by_write: theirs.peer_to_peer && !ready_by_read,
                 ready_by_read,
@@ -264,7 +265,15 @@ impl SocketCm {
         channel
             .iter()
             .for_each(|channel| introduce(soft, qp, channel));
-        self.make_link((soft, qp), (socket, peer), (&greeting, &request), channel)?;
+        let mut reply = Self::reply_to(&request, private_data);
+        reply.crc |= soft.settings.crc;
+        self.make_link(
+            (soft, qp),
+            (socket, peer),
+            (&greeting, &request),
+            &reply,
+            channel,
+        )?;
         let files: Vec<_> = self.segment_file.iter().map(AsFd::as_fd).collect();
         let local = greeting
             .process
@@ -274,7 +283,7 @@ impl SocketCm {
             .as_ref()
             .ok_or(io::ErrorKind::NotConnected)?
             .socket();
-        greeting::send(socket, &Self::reply_to(&request, private_data), local)?;
+        greeting::send(socket, &reply, local)?;
         Ok(request.enhanced.is_some_and(|it| it.peer_to_peer))
     }
 }

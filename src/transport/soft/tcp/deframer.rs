@@ -2,7 +2,8 @@
 
 use super::{
     framer::RECEIPT_NOTICE,
-    wire::{CRC_SIZE, Sequences, frame_size, header_size, trailer_size},
+    terminate::Headers,
+    wire::{CRC_SIZE, Sequences, frame_size, header_size, raw_header, trailer_size},
 };
 use crate::transport::soft::{
     message::{CloseReason, Frame, Op, Sink, TerminateCode},
@@ -128,6 +129,30 @@ impl Deframer {
             _ => {}
         }
         Ok(Some(frame))
+    }
+
+    /// The headers of the frame that has just been refused. `rest` is what `feed` left.
+    #[cold]
+    pub fn refused_headers(&self, rest: &[u8]) -> Headers {
+        let mut headers = Headers::default();
+        match self.state {
+            Expecting::Header => headers
+                .ddp
+                .extend(raw_header(rest).unwrap_or_default().iter().copied()),
+            Expecting::Payload { frame, done } => {
+                let mut sequences = self.sequences;
+                if frame.last {
+                    sequences.retreat(frame.op);
+                }
+                headers.ddp = sequences.encode(&frame);
+                if frame.op == Op::ReadRequest && done == 0 {
+                    let payload = rest.get(..frame.length as usize);
+                    headers.read_request = payload.and_then(|bytes| bytes.try_into().ok());
+                }
+            }
+            Expecting::Trailer { .. } => {}
+        }
+        headers
     }
 
     pub fn is_mid_message(&self) -> bool {

@@ -6,6 +6,7 @@ mod framer;
 pub mod harness;
 mod lookahead;
 mod socket;
+mod terminate;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -25,6 +26,7 @@ use lookahead::Lookahead;
 use rustix::{event::PollFlags, io::Errno};
 use socket2::Socket;
 use std::time::Duration;
+use terminate::Headers;
 
 /// Holds an MPI library's largest eager message with its headers, so that one read takes it.
 const INBOX: usize = (16 << 10) + 256;
@@ -43,6 +45,8 @@ pub struct TcpLink {
     readable: bool,
     is_blocked: bool,
     read: u64,
+    /// Of the frame that has ended the connection, if one has.
+    refused: Option<Box<Headers>>,
 }
 
 struct SocketWriter {
@@ -91,7 +95,7 @@ fn close_reason_of(error: Option<Errno>) -> CloseReason {
 }
 
 impl TcpLink {
-    /// A peer that asks for CRCs is taken for an adapter, which wants each frame in one segment.
+    /// With CRCs the peer may be an adapter, which wants each frame in one segment.
     pub fn new(socket: Private<Socket>, crc: bool) -> Self {
         let fitting = |mss: u32| {
             mss.saturating_sub((wire::LONGEST_HEADER + wire::CRC_SIZE) as u32)
@@ -119,6 +123,7 @@ impl TcpLink {
             readable: true,
             is_blocked: false,
             read: 0,
+            refused: None,
         }
     }
 
@@ -137,7 +142,14 @@ impl TcpLink {
         let outcome = self.deframer.feed(&mut rest, sink);
         let taken = self.inbox.len() - rest.len();
         self.inbox.drain(..taken);
-        outcome
+        outcome.inspect_err(|&reason| self.note_refusal(reason))
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, reason: CloseReason) {
+        if let CloseReason::Found(_) = reason {
+            self.refused = Some(Box::new(self.deframer.refused_headers(&self.inbox)));
+        }
     }
 
     #[inline]
@@ -157,8 +169,11 @@ impl TcpLink {
             .deframer
             .unordered_part()
             .filter(|&(_, _, count)| count >= IN_PLACE_FROM);
-        if let Some((frame, done, _)) = part {
-            sink.target(&frame, done, |span| targets.push(span))?;
+        if let Some((frame, done, _)) = part
+            && let Err(reason) = sink.target(&frame, done, |span| targets.push(span))
+        {
+            self.note_refusal(reason);
+            return Err(reason);
         }
         let Some((frame, _, count)) = part.filter(|_| !targets.is_empty()) else {
             return Ok(socket::receive(socket, &mut self.inbox)
@@ -179,12 +194,12 @@ impl TcpLink {
     }
 
     /// Returns whether there was room, and no frame was half written.
-    fn terminate(&mut self, TerminateCode(code): TerminateCode) -> bool {
-        let payload = (u32::from(code) << 16).to_be_bytes();
-        // SAFETY: the payload outlives the call.
-        let payload = [unsafe { Span::reading(&payload) }];
-        self.framer.abandon()
-            && self.send(&Frame::untagged(Op::Terminate, 4), &payload) == Sent::Done
+    fn terminate(&mut self, code: TerminateCode) -> bool {
+        let bytes = terminate::payload(code, self.refused.as_deref());
+        let message = Frame::untagged(Op::Terminate, bytes.len() as u32);
+        // SAFETY: the bytes outlive the call.
+        let payload = [unsafe { Span::reading(&bytes) }];
+        self.framer.abandon() && self.send(&message, &payload) == Sent::Done
     }
 }
 

@@ -13,8 +13,8 @@ pub const LONGEST_HEADER: usize = size_of::<Header<Untagged>>();
 pub const CRC_SIZE: usize = 4;
 pub const LONGEST_TRAILER: usize = 3 + CRC_SIZE;
 pub const LONGEST_FRAME: usize = 2 + u16::MAX as usize + LONGEST_TRAILER;
-/// The most that a frame can carry, rounded down to whole cache lines.
-pub const LONGEST_PAYLOAD: u32 = 65_472;
+/// MPA lets us send 64,768 bytes with the header. This is what is left, in whole cache lines.
+pub const LONGEST_PAYLOAD: u32 = 64_704;
 
 const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
@@ -90,12 +90,30 @@ pub fn frame_size(frame: &Frame) -> usize {
     header_size(frame.op) + frame.length as usize + trailer_size(frame)
 }
 
+/// The length and the DDP header that start `bytes`, whatever else is wrong with them.
+pub fn raw_header(bytes: &[u8]) -> Option<&[u8]> {
+    let (control, _) = Control::read_from_prefix(bytes).ok()?;
+    bytes.get(
+        ..match control.ddp & TAGGED {
+            0 => LONGEST_HEADER,
+            _ => TAGGED_HEADER,
+        },
+    )
+}
+
 impl Sequences {
     /// To be called once a message is finished.
     #[inline]
     pub fn advance(&mut self, op: Op) {
         if let Some(queue) = queue_of(op) {
             self.0[queue] = self.0[queue].wrapping_add(1);
+        }
+    }
+
+    /// Undoes `advance`.
+    pub fn retreat(&mut self, op: Op) {
+        if let Some(queue) = queue_of(op) {
+            self.0[queue] = self.0[queue].wrapping_sub(1);
         }
     }
 
