@@ -70,7 +70,7 @@ TEST(fills_in_every_adapter_attribute) {
     CHECK(ia.max_lmr_virtual_address >= (uintptr_t)&ia);
     CHECK(ia.max_eps > 0 && ia.max_dto_per_ep > 0 && ia.max_evds > 0 && ia.max_evd_qlen > 0);
     CHECK(ia.max_lmrs > 0 && ia.max_pzs > 0 && ia.max_rmrs >= 0);
-    CHECK(ia.max_srqs > 0 && ia.max_ep_per_srq > 0 && ia.max_recv_per_srq > 0);
+    CHECK(ia.max_srqs > 0 ? ia.max_ep_per_srq > 0 && ia.max_recv_per_srq > 0 : !ia.max_srqs && !is_software(node));
     CHECK(ia.max_iov_segments_per_dto >= SEGMENTS);
     CHECK(ia.max_iov_segments_per_rdma_read > 0 && ia.max_iov_segments_per_rdma_write > 0);
     CHECK(ia.max_rdma_read_per_ep_in > 0 && ia.max_rdma_read_in >= ia.max_rdma_read_per_ep_in);
@@ -103,8 +103,8 @@ TEST(fills_in_every_provider_attribute) {
     CHECK(provider->optimal_buffer_alignment > 0 && DAT_OPTIMAL_ALIGNMENT % provider->optimal_buffer_alignment == 0);
     CHECK(is_boolean(provider->is_thread_safe) && is_boolean(provider->supports_multipath));
     for (int i = 0; i < 36; i++) CHECK(is_boolean(provider->evd_stream_merging_supported[i / 6][i % 6]));
-    CHECK_EQ(provider->srq_supported, DAT_TRUE);
-    CHECK(provider->srq_watermarks_supported > 0 && provider->srq_info_supported > 0);
+    CHECK_EQ(provider->srq_supported, node->limits.max_srqs > 0);
+    CHECK(provider->srq_watermarks_supported > 0 && (provider->srq_info_supported > 0) == provider->srq_supported);
     CHECK(provider->ep_recv_info_supported > 0 && is_boolean(provider->srq_ep_pz_difference_supported));
     CHECK(is_boolean(provider->lmr_sync_req) && is_boolean(provider->dto_async_return_guaranteed));
     CHECK(is_boolean(provider->rdma_write_for_rdma_read_req));
@@ -179,9 +179,11 @@ TEST(zone_is_held_by_what_is_in_it) {
     struct region *region = new_region(node, KIB, ALL_RIGHTS);
     RETURNS(dat_pz_free(node->pz), DAT_INVALID_STATE);
     OK(dat_lmr_free(region->lmr));
-    DAT_SRQ_HANDLE srq = new_srq(node, 4);
-    RETURNS(dat_pz_free(node->pz), DAT_INVALID_STATE);
-    OK(dat_srq_free(srq));
+    if (node->limits.max_srqs) {
+        DAT_SRQ_HANDLE srq = new_srq(node, 4);
+        RETURNS(dat_pz_free(node->pz), DAT_INVALID_STATE);
+        OK(dat_srq_free(srq));
+    }
     OK(dat_pz_free(node->pz));
 }
 

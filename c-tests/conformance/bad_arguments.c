@@ -110,11 +110,11 @@ TEST(to_shared_receive_queues) {
     struct node *node = open_node();
     struct region *region = new_region(node, KIB, ALL_RIGHTS);
     DAT_SRQ_PARAM parameters;
+    DAT_SRQ_HANDLE srq = new_srq(node, 4);
     REFUSED(dat_srq_create(node->ia, node->pz, NULL, &made));
     REFUSED(dat_srq_create(node->ia, node->pz, &(DAT_SRQ_ATTR){-1, 1, 0}, &made));
     REFUSED(dat_srq_create(node->ia, node->pz, &(DAT_SRQ_ATTR){4, -1, 0}, &made));
     REFUSED(dat_srq_create(node->ia, node->pz, &(DAT_SRQ_ATTR){4, 1, 0}, NULL));
-    DAT_SRQ_HANDLE srq = new_srq(node, 4);
     OK(dat_srq_query(srq, DAT_SRQ_FIELD_ALL, &parameters));
     DAT_LMR_TRIPLET *segments = allocate((parameters.max_recv_iov + 1) * sizeof *segments);
     for (int i = 0; i <= parameters.max_recv_iov; i++) segments[i] = local(region, i, 1);

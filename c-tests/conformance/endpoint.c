@@ -149,7 +149,7 @@ TEST(reaches_its_advertised_limits) {
     attributes.max_recv_iov = attributes.max_request_iov = limits->max_iov_segments_per_dto;
     OK(create_endpoint(end, &attributes));
     OK(dat_ep_free(end->ep));
-    attributes.max_request_iov++;
+    attributes.max_request_iov += 2;
     DAT_RETURN status = create_endpoint(end, &attributes);
     CHECK(IS(status, DAT_INVALID_PARAMETER) || IS(status, DAT_INSUFFICIENT_RESOURCES));
 }

@@ -1,9 +1,7 @@
 /* Once dat_lmr_free has succeeded no peer touches the memory, however far that peer had got. */
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "process.h"
 
@@ -78,31 +76,42 @@ TEST(a_read_that_is_half_answered_gets_no_later_data) {
     }
 }
 
-enum { PAGE = 4096 };
+/* userfaultfd, which the headers of Linux 3.10 lack. */
+#ifndef SYS_userfaultfd
+#ifdef __x86_64__
+#define SYS_userfaultfd 323
+#else
+#define SYS_userfaultfd 282
+#endif
+#endif
+enum { FAULTS_API = 0xaa, MISSING_PAGES = 1 };
+#define AGREE_ON_API _IOWR(FAULTS_API, 0x3f, uint64_t[3])
+#define WATCH_RANGE _IOWR(FAULTS_API, 0x00, uint64_t[4])
+#define COPY_INTO_RANGE _IOWR(FAULTS_API, 0x03, uint64_t[5])
+
+#define PAGE ((size_t)getpagesize())
 
 static int faults;
 static struct peer target;
 
 /* Stands for swap, NFS or migration: it supplies the writer's page only when the target says so. */
 static void *supply_page(void *address) {
-    static unsigned char page[PAGE] __attribute__((aligned(PAGE)));
-    struct uffd_msg fault;
+    static unsigned char page[64 * KIB] __attribute__((aligned(64 * KIB)));
+    uint64_t fault[4];
     memset(page, 'W', PAGE);
     CHECK(read(faults, &fault, sizeof fault) == sizeof fault);
     meet(target);
     meet(target);
-    CHECK(ioctl(faults, UFFDIO_COPY, &(struct uffdio_copy){(uintptr_t)address, (uintptr_t)page, PAGE, 0, 0}) == 0);
+    CHECK(ioctl(faults, COPY_INTO_RANGE, (uint64_t[5]){(uintptr_t)address, (uintptr_t)page, PAGE}) == 0);
     return NULL;
 }
 
 static void write_from_a_slow_page(struct peer parent) {
     struct region slow = {.bytes = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
                           .size = PAGE};
-    struct uffdio_register range = {{(uintptr_t)slow.bytes, PAGE}, UFFDIO_REGISTER_MODE_MISSING, 0};
     faults = syscall(SYS_userfaultfd, O_CLOEXEC);
-    if (faults < 0) FAIL("this case needs userfaultfd: run it as root, or set vm.unprivileged_userfaultfd");
-    CHECK(ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) == 0);
-    CHECK(ioctl(faults, UFFDIO_REGISTER, &range) == 0);
+    CHECK(ioctl(faults, AGREE_ON_API, (uint64_t[3]){FAULTS_API}) == 0);
+    CHECK(ioctl(faults, WATCH_RANGE, (uint64_t[4]){(uintptr_t)slow.bytes, PAGE, MISSING_PAGES}) == 0);
     end = new_end(open_node());
     connect_to(target = parent, end);
     struct region theirs = offered_memory(parent);
@@ -126,6 +135,7 @@ static void *free_and_reuse(void *unused) {
 }
 
 static void free_under_a_slow_writer(void) {
+    if (close(syscall(SYS_userfaultfd, O_CLOEXEC))) leave_out("userfaultfd for this user");
     struct peer writer = start_peer(write_from_a_slow_page);
     end = new_end(open_node());
     freed = new_region(end->node, PAGE, ALL_RIGHTS);

@@ -16,7 +16,7 @@ static struct node *make_one_of_each(DAT_HANDLE handles[TYPES]) {
     handles[DAT_HANDLE_TYPE_PSP] = listener->psp;
     handles[DAT_HANDLE_TYPE_LMR] = end->memory->lmr;
     handles[DAT_HANDLE_TYPE_EVD] = new_evd(node, 4, DAT_EVD_DEFAULT_FLAG);
-    handles[DAT_HANDLE_TYPE_SRQ] = new_srq(node, 4);
+    if (node->limits.max_srqs) handles[DAT_HANDLE_TYPE_SRQ] = new_srq(node, 4);
     OK(dat_pz_create(node->ia, &handles[DAT_HANDLE_TYPE_PZ]));
     OK(dat_cno_create(node->ia, NO_AGENT, &handles[DAT_HANDLE_TYPE_CNO]));
     OK(dat_rsp_create(node->ia, vacant_destination(node).qualifier, end->ep, listener->evd,

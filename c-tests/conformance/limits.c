@@ -1,4 +1,5 @@
 /* Under the limits that batch systems set, a call works or fails with a status and a message. */
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "process.h"
@@ -70,14 +71,25 @@ static void run_out_of_memory(struct peer parent) {
     CHECK(own_lines_logged() >= 1);
 }
 
+/* Before Linux 4.7 the limit on data does not count mappings, and the case would take all of the host's memory. */
+static bool is_enforced(int kind) {
+    resource = kind;
+    set_limit(MIB);
+    void *mapping = mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    set_limit(RLIM_INFINITY);
+    return mapping == MAP_FAILED;
+}
+
 TEST(running_out_of_memory_is_an_error_and_no_abort) {
     /* A software adapter's table of keys takes 64 MiB of address space. A driver takes long to use that much. */
     static const size_t headrooms[] = {0, 100 * KIB, MIB, 3 * MIB, 5 * MIB, 65 * MIB, 67 * MIB, 68 * MIB, 100 * MIB};
+    if (!is_enforced(RLIMIT_AS)) leave_out("limit on memory that this host enforces");
+    int second = is_enforced(RLIMIT_DATA) ? RLIMIT_DATA : RLIMIT_AS;
     struct node *node = open_node();
     size_t count = is_software(node) ? COUNT_OF(headrooms) : 5;
     close_node(node, DAT_CLOSE_ABRUPT_FLAG);
     for (size_t i = 0; i < 4 * count; i++) {
-        resource = i % 2 ? RLIMIT_AS : RLIMIT_DATA;
+        resource = i % 2 ? RLIMIT_AS : second;
         depth = i / 2 % 2 ? 4000 : 16;
         headroom = headrooms[i / 4];
         context("%zu bytes left of limit %d, queues of %d", headroom, resource, depth);

@@ -1,6 +1,8 @@
 /* The program's threads: they share an adapter fairly, and may be cancelled. */
 #include <sched.h>
 
+#include <dlfcn.h>
+
 #include "process.h"
 
 static struct end *a, *b;
@@ -109,7 +111,12 @@ static void cancel(pthread_t thread) {
 }
 
 /* MVAPICH2 ends its connection thread so, in the middle of a job. */
+static void need_cancellation(void) {
+    if (!dlopen("libgcc_s.so.1", RTLD_NOW)) leave_out("libgcc_s, which glibc needs to cancel a thread");
+}
+
 TEST(a_waiting_thread_can_be_cancelled_at_any_moment) {
+    need_cancellation();
     uint64_t random = options.seed;
     DAT_CNO_HANDLE cno;
     open_pair(&a, &b);
@@ -193,6 +200,7 @@ static void *do_everything_while_cancelled(void *unused) {
 }
 
 TEST(nothing_but_a_waits_sleep_is_a_cancellation_point) {
+    need_cancellation();
     void *outcome;
     CHECK(pthread_join(start_thread(do_everything_while_cancelled, NULL), &outcome) == 0);
     if (step) FAIL("the thread ended while %s", step);

@@ -53,7 +53,7 @@ int lines_logged(const char *text) {
     CHECK_EQ(pread(STDERR_FILENO, contents, log.st_size, 0), log.st_size);
     int count = 0;
     for (char *line = strtok_r(contents, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        count += strcasestr(line, text) != NULL;
+        count += strcasestr(line, text) && !(options.ignored && strstr(line, options.ignored));
     free(contents);
     return count;
 }

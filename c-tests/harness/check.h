@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "compat.h"
@@ -16,6 +17,8 @@
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
 
+#define gettid() ((pid_t)syscall(SYS_gettid)) /* glibc has it only from 2.30. */
+
 /* How long to watch for something that must not happen. */
 #define QUIET (40 * MS)
 
@@ -24,6 +27,7 @@ extern struct options {
     DAT_TIMEOUT patience; /* How long to wait for something that must happen. */
     long count;           /* The size of a stress case; 0 leaves the choice to the case. */
     uint64_t seed;
+    const char *ignored;  /* A line that holds this does not count as logged. */
 } options;
 
 #define COUNT_OR(usual) (options.count ? options.count : (usual))
@@ -43,6 +47,8 @@ void defer(void (*action)(void *), void *argument);
 /* Runs what was deferred and frees what was allocated, as the end of the case would. */
 void clean_up(void);
 __attribute__((noreturn)) void pass(void);
+/* Ends a case that cannot run here, because the adapter or the host has no WHAT. It counts as no pass. */
+__attribute__((noreturn)) void leave_out(const char *what);
 
 /* Zeroed memory that lasts as long as the case. */
 void *allocate(size_t size);

@@ -103,8 +103,8 @@ DAT_EP_ATTR usual_attributes(void) {
         .max_rdma_size = 8 * MIB,
         .max_recv_dtos = DEPTH,
         .max_request_dtos = DEPTH,
-        .max_recv_iov = SEGMENTS,
-        .max_request_iov = SEGMENTS,
+        .max_recv_iov = SEGMENTS + 1,
+        .max_request_iov = SEGMENTS + 1,
         .max_rdma_read_in = 4,
         .max_rdma_read_out = 4,
         .srq_soft_hw = DAT_HW_DEFAULT,
@@ -160,7 +160,13 @@ DAT_EP_PARAM parameters_of(const struct end *end) {
 DAT_SRQ_HANDLE new_srq(struct node *node, DAT_COUNT depth) {
     DAT_SRQ_ATTR attributes = {.max_recv_dtos = depth, .max_recv_iov = 2, .low_watermark = DAT_SRQ_LW_DEFAULT};
     DAT_SRQ_HANDLE srq;
-    OK(dat_srq_create(node->ia, node->pz, &attributes, &srq));
+    DAT_RETURN status = dat_srq_create(node->ia, node->pz, &attributes, &srq);
+    if (!node->limits.max_srqs) {
+        CHECK(!is_software(node));
+        RETURNS(status, DAT_MODEL_NOT_SUPPORTED);
+        leave_out("SRQ on this adapter");
+    }
+    OK(status);
     return srq;
 }
 

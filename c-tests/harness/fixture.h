@@ -6,7 +6,7 @@
 
 #define MEMORY_SIZE (64 * KIB) /* Of the region that each end has. */
 #define DEPTH 32               /* Of each queue of an endpoint. */
-#define SEGMENTS 4
+#define SEGMENTS 3             /* The fewest that an adapter has. An endpoint asks for one more. */
 #define ALL_RIGHTS (DAT_MEM_PRIV_ALL_FLAG)
 #define LOCAL_RIGHTS (DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG)
 #define NO_FLAGS DAT_COMPLETION_DEFAULT_FLAG
@@ -85,6 +85,7 @@ void free_end(struct end *end);
 DAT_EP_STATE state_of(const struct end *end);
 DAT_EP_PARAM parameters_of(const struct end *end);
 
+/* Leaves the case out on an adapter that has none. */
 DAT_SRQ_HANDLE new_srq(struct node *node, DAT_COUNT depth);
 struct end *new_srq_end(struct node *node, DAT_SRQ_HANDLE srq);
 

@@ -66,6 +66,15 @@ void pass(void) {
     exit(0);
 }
 
+enum outcome { PASSED, FAILED, LEFT_OUT };
+enum { LEFT_OUT_STATUS = 77 };
+
+void leave_out(const char *what) {
+    printf("there is no %s\n", what);
+    clean_up();
+    exit(LEFT_OUT_STATUS);
+}
+
 void *allocate(size_t size) {
     void *memory = calloc(1, size ? size : 1);
     CHECK(memory);
@@ -89,7 +98,7 @@ static void print_indented(int log) {
     fclose(stream);
 }
 
-static bool run(const struct test_case *test) {
+static enum outcome run(const struct test_case *test) {
     sigset_t child_signal;
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
@@ -114,13 +123,15 @@ static bool run(const struct test_case *test) {
     kill(-child, SIGKILL);
     if (!finished) waitpid(child, NULL, 0);
 
-    bool passed = finished && status == 0;
-    printf("%s %s (%.2f s)\n", passed ? "ok   " : "FAIL ", test->name, (double)(now() - start) / SECOND);
-    if (verbose || !passed) print_indented(log);
+    enum outcome outcome = finished && status == 0 ? PASSED : FAILED;
+    if (finished && WIFEXITED(status) && WEXITSTATUS(status) == LEFT_OUT_STATUS) outcome = LEFT_OUT;
+    static const char *const words[] = {"ok   ", "FAIL ", "out  "};
+    printf("%s %s (%.2f s)\n", words[outcome], test->name, (double)(now() - start) / SECOND);
+    if (verbose || outcome != PASSED) print_indented(log);
     if (!finished) printf("      still running after %d s\n", time_limit);
     if (finished && WIFSIGNALED(status)) printf("      killed by a signal: %s\n", strsignal(WTERMSIG(status)));
     fclose(log_file);
-    return passed;
+    return outcome;
 }
 
 /* Runs a case in this very process. Under Valgrind every child then inherits its translated code. */
@@ -133,12 +144,13 @@ static void warm_up(const char *name) {
 static int usage(const char *program) {
     fprintf(stderr,
             "usage: %s ADAPTER [PATTERN] [OPTION...]   runs the cases that match a regular expression\n"
-            "       %s --list\n"
+            "       %s --list [PATTERN]\n"
             "  --verbose      show what passing cases print\n"
             "  --patience S   seconds to wait for one event (20)\n"
             "  --timeout S    seconds that one case may take (120)\n"
             "  --count N      steps, cycles or writes of a stress case\n"
             "  --seed N       seed of the random choices (1)\n"
+            "  --ignore TEXT  take no line that holds it for a message of the library's\n"
             "  --warm-up CASE run this case first, without forking\n",
             program, program);
     return 2;
@@ -152,17 +164,18 @@ int main(int argc, char **argv) {
         {"timeout", required_argument, NULL, 't'},
         {"count", required_argument, NULL, 'c'},
         {"seed", required_argument, NULL, 's'},
+        {"ignore", required_argument, NULL, 'i'},
         {"warm-up", required_argument, NULL, 'w'},
         {0},
     };
     const char *first = "";
+    bool lists = false;
     setvbuf(stdout, NULL, _IOLBF, 0);
     qsort(cases, case_count, sizeof *cases, by_position);
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
-        case 'l':
-            for (size_t i = 0; i < case_count; i++) puts(cases[i].name);
-            return 0;
+        case 'l': lists = true; break;
+        case 'i': options.ignored = optarg; break;
         case 'v': verbose = true; break;
         case 'p': options.patience = atoi(optarg) * SECOND; break;
         case 't': time_limit = atoi(optarg); break;
@@ -172,15 +185,21 @@ int main(int argc, char **argv) {
         default: return usage(argv[0]);
         }
     }
-    int words = argc - optind, passed = 0, failed = 0;
+    if (!lists && !(options.adapter = argv[optind++])) return usage(argv[0]);
     static regex_t pattern;
-    if (words < 1 || words > 2 || regcomp(&pattern, words == 2 ? argv[optind + 1] : ".", REG_EXTENDED))
-        return usage(argv[0]);
-    options.adapter = argv[optind];
+    if (argc - optind > 1 || regcomp(&pattern, optind < argc ? argv[optind] : ".", REG_EXTENDED)) return usage(argv[0]);
     warm_up(first);
 
-    for (size_t i = 0; i < case_count; i++)
-        if (regexec(&pattern, cases[i].name, 0, NULL, 0) == 0) ++*(run(&cases[i]) ? &passed : &failed);
-    printf("%d passed, %d failed\n", passed, failed);
-    return failed || !passed;
+    int counts[3] = {0};
+    for (size_t i = 0; i < case_count; i++) {
+        if (regexec(&pattern, cases[i].name, 0, NULL, 0)) continue;
+        if (lists)
+            puts(cases[i].name);
+        else
+            counts[run(&cases[i])]++;
+    }
+    if (lists) return 0;
+    if (counts[LEFT_OUT]) printf("%d left out\n", counts[LEFT_OUT]);
+    printf("%d passed, %d failed\n", counts[PASSED], counts[FAILED]);
+    return counts[FAILED] || !counts[PASSED];
 }

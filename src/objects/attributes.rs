@@ -7,6 +7,9 @@ use crate::{
     transport::{Depth, Description, Limits, Offer, QpType, ReadDepths},
 };
 
+/// The reference's default, which programs ask for whatever the device has.
+const USUAL_SEGMENTS: u32 = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attributes {
     pub qp_type: QpType,
@@ -30,7 +33,7 @@ pub struct Attributes {
 
 impl Attributes {
     pub fn defaults(limits: &Limits) -> Self {
-        let segments = limits.segments.min(4);
+        let segments = limits.segments.min(USUAL_SEGMENTS);
         Self {
             qp_type: QpType::Rc,
             message_size: limits.message_size,
@@ -64,12 +67,13 @@ impl Attributes {
         };
         // NetPIPE asks for 50,000, more than most devices have, and uses few.
         let most_posts = limits.posts_per_queue.max(1 << 16);
+        let most_segments = limits.segments.max(USUAL_SEGMENTS);
         for (name, asked, limit) in [
             ("max_message_size", self.message_size, longest),
             ("max_recv_dtos", self.receives, most_posts),
             ("max_request_dtos", self.requests, most_posts),
-            ("max_recv_iov", self.receive_segments, limits.segments),
-            ("max_request_iov", self.request_segments, limits.segments),
+            ("max_recv_iov", self.receive_segments, most_segments),
+            ("max_request_iov", self.request_segments, most_segments),
         ] {
             ensure(asked <= limit, || {
                 Error::of(DAT_INVALID_PARAMETER).because(format_args!(
@@ -79,6 +83,8 @@ impl Attributes {
         }
         self.receives = self.receives.min(limits.posts_per_queue);
         self.requests = self.requests.min(limits.posts_per_queue);
+        self.receive_segments = self.receive_segments.min(limits.segments);
+        self.request_segments = self.request_segments.min(limits.segments);
         self.read_segments = self.read_segments.min(limits.read_segments);
         self.write_segments = self.write_segments.min(limits.segments);
         self.reads_in = self.reads_in.min(limits.reads_in_per_endpoint);
