@@ -14,7 +14,8 @@ static void add_device(void) {
     CHECK(gethostname(host, sizeof host) == 0);
     if (strcmp(host, "rdma-vm") != 0) FAIL("this case changes devices, so it runs only inside rdma-vm");
     driver = strstr(options.adapter, "iwarp") ? "siw" : "rxe";
-    shell("rdma link del %s9 2>/dev/null; ip link del spare0 2>/dev/null; ip link add spare0 type dummy", driver);
+    shell("rdma link del %s9 2>/dev/null; ip link del spare0 2>/dev/null; ip link del spare1 2>/dev/null; :", driver);
+    shell("ip link add spare0 type dummy");
     shell("ip address add 10.9.1.1/24 dev spare0 && ip link set spare0 up");
     shell("rdma link add %s9 type %s netdev spare0", driver, driver);
 }
@@ -181,7 +182,7 @@ TEST(a_deep_endpoint_gets_what_the_device_grants) {
     attributes.max_request_dtos = 10000;
     open_pair_with(&a, &b, attributes);
     DAT_EP_PARAM parameters = parameters_of(a);
-    CHECK(parameters.ep_attr.max_request_dtos > 1500 && parameters.ep_attr.max_request_dtos < 3000);
+    CHECK(parameters.ep_attr.max_request_dtos >= 3000 - 16 && parameters.ep_attr.max_request_dtos < 3000);
     exchange(a, b);
 }
 
@@ -234,4 +235,17 @@ TEST(ports_that_tcp_sockets_hold_are_passed_over) {
     }
     shell("cat /run/port-range > " PORT_RANGE);
     CHECK_SILENT();
+}
+
+TEST(an_address_that_has_moved_to_another_device_is_named) {
+    add_device();
+    struct node *before = open_node();
+    shell("ip link add spare1 type dummy && ip link set spare1 up && rdma link add %s8 type %s netdev spare1", driver, driver);
+    shell("ip address del 10.9.1.1/24 dev spare0 && ip address add 10.9.1.1/24 dev spare1");
+    /* The kernel updates its tables of GIDs a little later. */
+    usleep(SECOND);
+    struct destination own = {before->address, 4000};
+    OK(dial(a = new_end(before), own));
+    expect_connection(a, DAT_CONNECTION_EVENT_UNREACHABLE);
+    CHECK_EQ(lines_logged("has moved from"), 1);
 }

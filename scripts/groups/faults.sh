@@ -5,7 +5,7 @@ host() {
     local transport
     ulimit -S -n hard
     for transport in tcp shm; do
-        suite "$transport: raw peers and descriptors" "$BUILD/faults" "$transport" '^(raw_peer|descriptors)/'
+        suite "$transport: raw peers and descriptors" "$BUILD/faults" "$transport" '^(raw_peer|rfcs|descriptors)/'
         suite "$transport: between hosts" "$BUILD/faults" "dapl-$transport" '^hosts/'
     done
 }
@@ -15,7 +15,8 @@ guest() {
     for transport in roce iwarp; do
         suite "$transport: descriptors" "$BUILD/faults" "$transport" '^descriptors/'
         suite "$transport: the device" "$BUILD/faults" "spare-$transport" '^device/'
-        # Its RDMA device goes with it.
+        # Their RDMA devices go with them.
         ip link del spare0
+        ip link del spare1
     done
 }
