@@ -1,6 +1,6 @@
 # The tests, the linters and the demonstration. docs/testing.md describes them.
 
-.PHONY: test check lint demo demo-mpi c-tests
+.PHONY: test test-profiles check lint demo demo-mpi c-tests
 
 TEST_BUILD := $(TARGET)/tests
 TEST_CFLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread -Iinclude
@@ -21,16 +21,16 @@ $(TEST_BUILD)/dat1/%.o: c-tests/%.c $(test_headers)
 
 SUITES := $(addprefix $(TEST_BUILD)/,conformance stress faults versions)
 SUITES_1 := $(addprefix $(TEST_BUILD)/,conformance-1.2 versions-1.2)
-TOOLS := $(addprefix $(TEST_BUILD)/,forbid-copy reload)
+TOOLS := $(addprefix $(TEST_BUILD)/,forbid-copy old-kernel reload)
 PRELOADS := $(addprefix $(TEST_BUILD)/,as-infiniband.so lossy.so)
 
 .SECONDEXPANSION:
 # -rdynamic lets a suite stand between the library and a driver.
 $(SUITES): $(TEST_BUILD)/%: $$(call test_objects,dat2,%)
-	$(CC) $^ $(TEST_LDFLAGS) -rdynamic -ldat2 -o $@
+	$(CC) $^ $(TEST_LDFLAGS) -rdynamic -ldat2 -ldl -o $@
 
 $(SUITES_1): $(TEST_BUILD)/%-1.2: $$(call test_objects,dat1,%)
-	$(CC) $^ $(TEST_LDFLAGS) -ldat -o $@
+	$(CC) $^ $(TEST_LDFLAGS) -ldat -ldl -o $@
 
 $(TOOLS): $(TEST_BUILD)/%: c-tests/tools/%.c $(test_headers)
 	@mkdir -p $(@D)
@@ -39,6 +39,13 @@ $(TOOLS): $(TEST_BUILD)/%: c-tests/tools/%.c $(test_headers)
 $(PRELOADS): $(TEST_BUILD)/%.so: c-tests/tools/%.c
 	@mkdir -p $(@D)
 	$(CC) $(filter-out -D_GNU_SOURCE,$(TEST_CFLAGS)) -shared -fPIC $< -o $@
+
+$(TEST_BUILD)/imitation.so: $(wildcard c-tests/imitation/*)
+	@mkdir -p $(@D)
+	$(CC) $(TEST_CFLAGS) -shared -fPIC $(filter %.c,$^) -Wl,-soname,$(@F) -o $@
+
+$(TEST_BUILD)/drivers: $(call test_objects,dat2,drivers) $(TEST_BUILD)/imitation.so
+	$(CC) $^ $(TEST_LDFLAGS) '-Wl,-rpath,$$ORIGIN' -ldat2 -o $@
 
 $(TEST_BUILD)/transfer: examples/transfer.c $(test_headers)
 	@mkdir -p $(@D)
@@ -52,7 +59,7 @@ $(TEST_BUILD)/mpi-fortran: c-tests/mpi/check.f90
 	scripts/lab/intel-mpi fc -Wall -Werror -J$(@D) $< -o $@
 
 c-tests: stage
-	@$(MAKE) -s -j2 $(SUITES) $(SUITES_1) $(TOOLS) $(PRELOADS) $(TEST_BUILD)/transfer
+	@$(MAKE) -s -j2 $(SUITES) $(SUITES_1) $(TOOLS) $(PRELOADS) $(TEST_BUILD)/drivers $(TEST_BUILD)/transfer
 
 # make test [ONLY="GROUP..."]
 test:
@@ -60,6 +67,10 @@ test:
 	@$(MAKE) --no-print-directory c-tests
 	@$(MAKE) -s $(TEST_BUILD)/mpi-c $(TEST_BUILD)/mpi-fortran
 	@STAGE="$(STAGE)" BUILD="$(abspath $(TEST_BUILD))" PROFILE=$(PROFILE) scripts/test $(ONLY)
+
+# The whole conformance suite and Intel MPI under each imitated driver, where `make test` runs a few cases.
+test-profiles:
+	@EVERY_CASE=1 $(MAKE) --no-print-directory test ONLY=profiles
 
 # The quick loop, on a build of its own with debug assertions.
 CHECK_BUILD := $(abspath $(TARGET)/check)

@@ -21,6 +21,8 @@ host() {
         check "$adapter: dlclose and dlopen again" "$BUILD/reload" "$adapter"
     done
     suite "shm with cross-process copy forbidden" "$BUILD/forbid-copy" "$BUILD/conformance" shm
+    suite "shm on the system calls of Linux 3.10" "$BUILD/old-kernel" "$BUILD/conformance" shm
+    DAPL_TCP_CRC=1 suite "tcp with CRCs" "$BUILD/conformance" tcp '^(connect|disconnect|placement|rdma|send)/'
     check "the example, with no dat.conf" env -u DAT_OVERRIDE "$BUILD/transfer"
 }
 
