@@ -6,12 +6,12 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Result;
+use crate::{Result, install};
 
 pub struct Child {
     process: std::process::Child,
@@ -23,7 +23,7 @@ impl Child {
     pub fn start(arguments: &[&str], log: impl AsFd) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let log = || log.as_fd().try_clone_to_owned().map(Stdio::from);
-        let process = Command::new(std::env::current_exe()?)
+        let process = install::runner(&install::command()?)
             .args(arguments)
             .stdin(OwnedFd::from(theirs))
             .stdout(log()?)

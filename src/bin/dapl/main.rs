@@ -14,11 +14,12 @@ mod output;
 mod ping;
 mod probe;
 mod run;
+mod selftest;
 mod shell;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Output;
 
@@ -50,14 +51,32 @@ enum Command {
     Ping(ping::Options),
     /// Measure latency and bandwidth, on this host or with another
     Bench(bench::Options),
+    /// Run the conformance cases on an adapter, and write a report
+    Selftest(selftest::Options),
     /// Run a DAT program or an MPI launcher on this library
     Run(run::Options),
     /// Print the settings of `dapl run` as shell lines, for a job script
     Env(run::EnvOptions),
+    /// Print a script that completes this command's words in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Probe(probe::Options),
     #[command(hide = true)]
     Echo { adapter: String },
+}
+
+fn print_completions(shell: clap_complete::Shell, output: &Output) -> ExitCode {
+    let (all, mut script) = (Arguments::command(), Vec::new());
+    // The generator would offer the hidden ones too.
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set());
+    let mut command = clap::Command::new("dapl")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments())
+        .subcommands(shown);
+    clap_complete::generate(shell, &mut command, "dapl", &mut script);
+    output.raw_line(&script);
+    output.document(&serde_json::json!({ "script": String::from_utf8_lossy(&script) }));
+    ExitCode::SUCCESS
 }
 
 fn main() -> ExitCode {
@@ -68,6 +87,8 @@ fn main() -> ExitCode {
         Command::Doctor(options) => Ok(doctor::run(&options, &output)),
         Command::Ping(options) => ping::run(&options, &output),
         Command::Bench(options) => bench::run(&options, &output),
+        Command::Selftest(options) => selftest::run(&options, &output),
+        Command::Completions { shell } => Ok(print_completions(shell, &output)),
         Command::Run(options) => run::run(&options, &output),
         Command::Env(options) => run::env(&options, &output),
         Command::Probe(options) => probe::answer(&options),

@@ -41,6 +41,9 @@ pub struct Options {
 pub struct EnvOptions {
     #[command(flatten)]
     choices: Choices,
+    /// For the module file: each name and value unquoted, and ended by a NUL
+    #[arg(long, hide = true)]
+    null: bool,
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
@@ -69,6 +72,14 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
 
 pub fn env(options: &EnvOptions, output: &Output) -> Result<ExitCode> {
     let job = Job::new(&options.choices, &[])?;
+    if options.null {
+        let pairs = job.variables.iter();
+        let pairs = pairs.map(|(name, value)| {
+            [name.as_bytes(), b"\0", value.as_encoded_bytes(), b"\0"].concat()
+        });
+        output.raw_line(&Vec::from_iter(pairs).concat());
+        return Ok(ExitCode::SUCCESS);
+    }
     print_variables(&job, output);
     output.line(r#"ulimit -S -l "$(ulimit -H -l)""#);
     raise_locked_memory();
@@ -86,7 +97,7 @@ fn print_variables(job: &Job, output: &Output) {
     output.document(&json!({ "environment": Value::from_iter(text) }));
 }
 
-fn raise_locked_memory() {
+pub fn raise_locked_memory() {
     let maximum = getrlimit(Resource::Memlock).maximum;
     let current = maximum;
     let _ = setrlimit(Resource::Memlock, Rlimit { current, maximum });

@@ -1,7 +1,11 @@
 //! The devices that libibverbs has a driver for.
 
 use super::ibv::*;
-use std::{ffi::CStr, io, ptr::NonNull};
+use std::{
+    ffi::{CStr, c_int},
+    io,
+    ptr::NonNull,
+};
 
 pub const LINK_LAYER_ETHERNET: u8 = 2;
 
@@ -57,4 +61,12 @@ impl Drop for VerbsDevices {
         // SAFETY: libibverbs made the list, and it is freed once.
         unsafe { ibv_free_device_list(self.list.as_ptr()) };
     }
+}
+
+/// Unless libibverbs is absent, or vouches for the kernel.
+pub fn may_need_fork_protection() -> bool {
+    const IBV_FORK_UNNEEDED: c_int = 2;
+    // SAFETY: the query has no preconditions.
+    load().is_ok()
+        && ibv_is_fork_initialized().is_none_or(|query| unsafe { query() } != IBV_FORK_UNNEEDED)
 }

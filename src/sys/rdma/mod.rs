@@ -10,7 +10,7 @@ pub mod ip_cm;
 mod loading;
 
 #[cfg(feature = "verbs")]
-pub use devices::{LINK_LAYER_ETHERNET, VerbsDevices};
+pub use devices::{LINK_LAYER_ETHERNET, VerbsDevices, may_need_fork_protection};
 
 use std::ops::RangeInclusive;
 

@@ -15,6 +15,8 @@ const ONE_SET: &str = "keep either the distribution's RDMA modules or the vendor
 pub fn check(report: &mut Report) {
     interface_versions(report);
     loaded_modules(report);
+    #[cfg(feature = "verbs")]
+    fork_safety(report);
     let release = read("/proc/sys/kernel/osrelease").unwrap_or_default();
     installed_modules(&Path::new("/lib/modules").join(release), report);
 }
@@ -61,6 +63,20 @@ fn interface_versions(report: &mut Report) {
                 report.add(severity, problem, "install rdma-core");
             }
         }
+    }
+}
+
+/// Before Linux 5.12 a fork can leave the device with the child's copy of a registered page.
+#[cfg(feature = "verbs")]
+fn fork_safety(report: &mut Report) {
+    let is_asked_for = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].map(std::env::var_os) != [None, None];
+    if !is_asked_for && daplrs::sys::rdma::may_need_fork_protection() {
+        report.add(
+            Severity::Warning,
+            "this kernel may not keep registered memory intact in a program that forks",
+            "for a job that calls fork or system, set RDMAV_FORK_SAFE=1, and on huge pages \
+             RDMAV_HUGEPAGES_SAFE=1 too",
+        );
     }
 }
 

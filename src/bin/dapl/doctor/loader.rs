@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::report::{Report, Severity};
 use crate::install::{self, LIBDAT1, LIBDAT2};
@@ -46,7 +45,7 @@ pub fn check(report: &mut Report) {
 /// Asks the loader as `ldd` does, which runs none of the library's code.
 pub fn picked(library: &str) -> Option<PathBuf> {
     let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
-    let trace = Command::new(std::env::current_exe().ok()?)
+    let trace = install::runner(&install::command().ok()?)
         .env("LD_TRACE_LOADED_OBJECTS", "1")
         .env("LD_PRELOAD", format!("{preloaded} {library}"))
         .output()

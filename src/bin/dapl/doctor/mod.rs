@@ -16,6 +16,7 @@ use daplrs::settings::text;
 
 use crate::output::{Output, bytes};
 use crate::{catalog, install, launcher};
+pub use loader::picked;
 use report::{Report, Severity};
 
 pub const INTEL_MPI_LOCKED_MEMORY: u64 = 32 << 20;
