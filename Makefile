@@ -21,11 +21,15 @@ CARGO_FLAGS := --profile $(PROFILE)
 SETUP := build
 endif
 
-CARGO_OUT := $(TARGET)/$(PROFILE:dev=debug)
+# `make dist` sets TRIPLE.
+CARGO_FLAGS += $(TRIPLE:%=--target %)
+CARGO_OUT := $(TARGET)/$(TRIPLE:%=%/)$(PROFILE:dev=debug)
+VERSION := $(shell sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
 ARCHIVE := $(CARGO_OUT)/libdaplrs.a
 LINK_OUT := $(CARGO_OUT)/shared-verbs$(VERBS)
 LIBRARIES := $(addprefix $(LINK_OUT)/,libdat2.so.2 libdat.so.1 libdaplrs.so.2)
 MPI_PRELOAD := $(LINK_OUT)/libdaplrs-mpi.so
+SELFTEST := $(CARGO_OUT)/selftest/conformance
 PKG_CONFIG_FILES := $(LINK_OUT)/dat2.pc $(LINK_OUT)/dat.pc
 
 .PHONY: all stage install headers clean FORCE
@@ -59,12 +63,19 @@ $(MPI_PRELOAD): src/preload/intel_mpi.c | $(LINK_OUT)
 	@$(CC) -shared -fPIC -O2 -Wall -Wextra -Werror -o $@ $< -Wl,-soname,$(@F) \
 	    -Wl,--as-needed,-z,defs,-z,relro,-z,now,-z,noexecstack $(LDFLAGS) -ldl
 
+# The cases of `dapl selftest`. mk/test.mk builds them again, with warnings as errors.
+$(SELFTEST): $(wildcard c-tests/harness/* c-tests/conformance/* include/dat2/*) | $(LINK_OUT)/libdat2.so.2
+	@echo "     Linking $(@F)"
+	@mkdir -p $(@D)
+	@$(CC) -std=gnu11 -O1 -D_GNU_SOURCE -pthread -Iinclude -Ic-tests/harness -o $@ $(filter %.c,$^) $| -rdynamic \
+	    '-Wl,--disable-new-dtags,-rpath,$$ORIGIN/../../lib' $(LDFLAGS) -ldl
+
 $(LINK_OUT)/dat2.pc: API = 2.0
 $(LINK_OUT)/dat.pc: API = 1.2
 $(LINK_OUT)/%.pc: build/dat.pc.in | $(LINK_OUT)
 	@sed 's/@NAME@/$*/; s/@API@/$(API)/' $< > $@
 
-stage: $(LIBRARIES) $(MPI_PRELOAD) $(PKG_CONFIG_FILES)
+stage: $(LIBRARIES) $(MPI_PRELOAD) $(SELFTEST) $(PKG_CONFIG_FILES)
 	@install -C -D -t "$(STAGE)/lib" $(LIBRARIES) $(MPI_PRELOAD)
 	@ln -sf libdat2.so.2 "$(STAGE)/lib/libdat2.so"
 	@ln -sf libdat.so.1 "$(STAGE)/lib/libdat.so"
@@ -73,6 +84,11 @@ stage: $(LIBRARIES) $(MPI_PRELOAD) $(PKG_CONFIG_FILES)
 	@install -C -D -m 644 -t "$(STAGE)/include/dat" include/dat/*.h
 	@install -C -D -m 644 -t "$(STAGE)/etc" dat.conf
 	@install -C -D -t "$(STAGE)/bin" $(CARGO_OUT)/dapl
+	@install -C -D -t "$(STAGE)/libexec/dapl-rs" $(SELFTEST)
+	@install -C -D -m 644 packaging/share/modulefile "$(STAGE)/share/modulefiles/dapl-rs/$(VERSION)"
+	@install -C -D -m 644 packaging/share/dapl.bash "$(STAGE)/share/bash-completion/completions/dapl"
+	@install -C -D -m 644 packaging/share/dapl.zsh "$(STAGE)/share/zsh/site-functions/_dapl"
+	@install -C -D -m 644 packaging/share/dapl.fish "$(STAGE)/share/fish/vendor_completions.d/dapl.fish"
 	@for page in $(wildcard man/*.[1-8]); do install -C -D -m 644 -t "$(STAGE)/share/man/man$${page##*.}" $$page; done
 
 # Files are replaced, never overwritten, so running jobs keep their library. A site's dat.conf stays.

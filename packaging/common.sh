@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What packaging/deb and packaging/tarball share. Both take STAGE and OUTPUT folders.
+# What the scripts deb, rpm and tarball share. Each takes STAGE and OUTPUT folders.
 
 [ $# = 2 ] || { echo "usage: $0 STAGE OUTPUT" >&2 && exit 2; }
 umask 022
@@ -14,17 +14,49 @@ trap 'rm -rf "$work"' EXIT
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git -C "$root" log -1 --format=%ct 2> /dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
 
-has_verbs() { [[ $(readelf -d "$stage/lib/libdat2.so.2") == *libibverbs* ]]; }
+has_verbs() { grep -q ibv_get_device_list "$stage/lib/libdat2.so.2"; }
 
 # binaries PREFIX
-binaries() { find "$1/bin" "$1/lib" -maxdepth 1 -type f -print0; }
+binaries() { find "$1/bin" "$1/lib" "$1/libexec/dapl-rs" -maxdepth 1 -type f -print0; }
 
-# copy_stage PREFIX: function names stay, for backtraces and profiles.
+# copy_stage PREFIX [SYMBOLS]: strips the copy. Its symbols go under SYMBOLS, where a debugger finds them once
+# that is unpacked over it.
 copy_stage() {
+    local file symbols objcopy=${OBJCOPY:-objcopy}
     mkdir -p "$1"
     cp -RP "$stage/." "$1"
     chmod -R u=rwX,go=rX "$1"
-    binaries "$1" | xargs -0 strip --strip-debug
+    while IFS= read -r -d '' file; do
+        symbols=$(dirname "${2:-$work/symbols}/${file#"$1"/}")/.debug/${file##*/}.debug
+        mkdir -p "${symbols%/*}"
+        "$objcopy" --only-keep-debug --compress-debug-sections "$file" "$symbols"
+        "$objcopy" --strip-all --add-gnu-debuglink="$symbols" "$file"
+    done < <(binaries "$1")
+}
+
+# lay_out_system ROOT PREFIX: a private folder, with links and copies where the system looks.
+lay_out_system() {
+    local file prefix=$2
+    copy_stage "$1$prefix"
+    copy_documents "$1/usr/share/doc/dapl-rs"
+    cd "$1" || exit
+    mkdir -p etc/ld.so.conf.d usr/bin ".${prefix%/*}/pkgconfig" usr/share/modulefiles
+
+    ln -s "../${prefix#/usr/}/bin/dapl" usr/bin/dapl
+    ln -s "../../${prefix#/usr/}/share/modulefiles/dapl-rs" usr/share/modulefiles/dapl-rs
+    mv ".$prefix/etc" etc/dapl-rs
+    ln -s /etc/dapl-rs ".$prefix/etc"
+
+    for file in ".$prefix"/lib/pkgconfig/*.pc; do
+        # shellcheck disable=SC2016 # A variable of pkg-config.
+        sed -e "s|^prefix=.*|prefix=$prefix|" -e 's|^Libs: |&-Wl,-rpath,${libdir} |' "$file" \
+            > ".${prefix%/*}/pkgconfig/${file##*/}"
+    done
+
+    mv ".$prefix"/share/{man,bash-completion,zsh,fish} usr/share
+    # OFA DAPL has a dat.conf.5 of its own.
+    mv usr/share/man/man5/dat.conf.5{,dapl}
+    gzip -9nr usr/share/man
 }
 
 # oldest_glibc PREFIX

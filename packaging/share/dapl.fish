@@ -1,0 +1,1 @@
+dapl completions fish | source

@@ -1,0 +1,3 @@
+#compdef dapl
+eval "$(dapl completions zsh)"
+_dapl "$@"
