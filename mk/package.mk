@@ -25,3 +25,9 @@ dist: dist-stage
 rpm: dist-stage
 	@scripts/setup rpm
 	@packaging/portable $(ARCH) packaging/rpm "$(DIST_STAGE)" "$(PACKAGES)"
+
+# The aarch64 tarball's own cases, under emulation.
+.PHONY: test-aarch64
+test-aarch64:
+	@$(MAKE) --no-print-directory dist ARCH=aarch64
+	@scripts/lab/emulate-aarch64 "$(DIST_TARGET)/stage-aarch64-verbs$(VERBS)"

@@ -45,7 +45,7 @@ lay_out_system() {
     ln -s "../${prefix#/usr/}/bin/dapl" usr/bin/dapl
     ln -s "../../${prefix#/usr/}/share/modulefiles/dapl-rs" usr/share/modulefiles/dapl-rs
     mv ".$prefix/etc" etc/dapl-rs
-    ln -s /etc/dapl-rs ".$prefix/etc"
+    ln -s ../../../etc/dapl-rs ".$prefix/etc"
 
     for file in ".$prefix"/lib/pkgconfig/*.pc; do
         # shellcheck disable=SC2016 # A variable of pkg-config.

@@ -76,6 +76,20 @@ peer_dies_mid_run() {
     [ "$status" = 1 ] && grep -q "dapl: message .* of 100000 to 127.0.0.1: " "$SCRATCH/client"
 }
 
+# Queues of eight are too short for the cases.
+selftest_reports_a_failure() {
+    DAPL_WR_MAX=8 exits 1 "failed endpoint/.*0 passed, 1 failed" \
+        "$dapl" selftest tcp --only endpoint/reports_what --report "$SCRATCH/report" &&
+        grep -A 1 '^FAIL  endpoint/' "$SCRATCH/report" | grep 'endpoint.c:[0-9]*: not true' &&
+        grep -E '^DAPL_WR_MAX +8$' "$SCRATCH/report" && grep '^== dapl doctor' "$SCRATCH/report"
+}
+
+selftest_keeps_each_report() {
+    mkdir "$SCRATCH/reports" && cd "$SCRATCH/reports" || return 1
+    "$dapl" selftest --only send/gathers && "$dapl" selftest -a tcp --only send/gathers &&
+        [ "$(grep -l '^1 passed, 0 failed' dapl-selftest-*.txt | wc -l)" = 2 ]
+}
+
 prepare() {
     mkdir -p "$BUILD/command"
     # An old binary whose RPATH leads to Debian's library.
@@ -110,6 +124,14 @@ host() {
     check "ping and bench between two hosts" between_two_hosts
     check "ping says when nothing listens" exits 1 "nothing listens" "$dapl" ping 127.0.0.1 -a tcp
     check "ping fails when its peer dies" peer_dies_mid_run
+
+    check "selftest counts its cases" gives '.passed > 5 and .failed == []' selftest shm --only ^send/ --report "$SCRATCH/report"
+    check "selftest reports a failure, with its line" selftest_reports_a_failure
+    check "selftest overwrites no report of its own" selftest_keeps_each_report
+    check "selftest stops at an adapter that does not open" \
+        exits 1 "no adapter has this name" "$dapl" selftest nosuch --report "$SCRATCH/report"
+    check "selftest refuses a bad pattern" exits 1 "no case matches" "$dapl" selftest --only '('
+    check "selftest says where it cannot write" exits 1 "cannot write /proc/report" "$dapl" selftest --report /proc/report
 
     check "run puts a stock program on this library" \
         exits 0 "created: 5" "${clean[@]}" "$dapl" run -- dapltest -T L -D dapl-shm -m 5 limit_pz

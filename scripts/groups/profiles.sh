@@ -2,7 +2,8 @@
 # Soft-RoCE imitating the drivers of real adapters, and old releases of rdma-core. EVERY_CASE=1 runs all of it.
 
 profiles=(mlx4 mlx5 hfi1 qib cxgb4 irdma i40iw irdma-x722 bnxt_re bnxt_re-51 qedr rdma-core-22 libibverbs-1.1)
-quick_cases='^(adapter/fills|connect/(passes|carries)|disconnect/|rdma/|send/gathers|windows/(opens|length)|shared_receive/s)'
+quick_cases='^(adapter/fills|disconnect/(graceful_f|abrupt_from|later)|rdma/(writes|reads_every|a_fence)|send/gathers'
+quick_cases+='|shared_receive/feeds|windows/(opens|length))'
 
 imitating() { DRIVER_PROFILE=$1 LD_PRELOAD=$BUILD/imitation.so "${@:2}"; }
 
@@ -20,7 +21,7 @@ conforms() {
     fi
 }
 
-# A kernel of that age says the same of usNIC.
+# Only sysfs tells of it.
 passes_over_efa() {
     local folder=/sys/class/infiniband/rxe0
     echo "7: unspecified" > "$SCRATCH/node_type"
