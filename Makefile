@@ -64,10 +64,11 @@ $(MPI_PRELOAD): src/preload/intel_mpi.c | $(LINK_OUT)
 	    -Wl,--as-needed,-z,defs,-z,relro,-z,now,-z,noexecstack $(LDFLAGS) -ldl
 
 # The cases of `dapl selftest`. mk/test.mk builds them again, with warnings as errors.
+# The loader of glibc 2.17, when it is named by hand, cannot relocate a C program that is position-independent.
 $(SELFTEST): $(wildcard c-tests/harness/* c-tests/conformance/* include/dat2/*) | $(LINK_OUT)/libdat2.so.2
 	@echo "     Linking $(@F)"
 	@mkdir -p $(@D)
-	@$(CC) -std=gnu11 -O1 -D_GNU_SOURCE -pthread -Iinclude -Ic-tests/harness -o $@ $(filter %.c,$^) $| -rdynamic \
+	@$(CC) -std=gnu11 -O1 -no-pie -D_GNU_SOURCE -pthread -Iinclude -Ic-tests/harness -o $@ $(filter %.c,$^) $| -rdynamic \
 	    '-Wl,--disable-new-dtags,-rpath,$$ORIGIN/../../lib' $(LDFLAGS) -ldl
 
 $(LINK_OUT)/dat2.pc: API = 2.0

@@ -67,6 +67,7 @@ TEST(teardown_in_any_order_is_silent) {
 }
 
 TEST(an_open_that_fails_at_any_step_leaks_nothing) {
+    int threads = running_threads();
     struct rlimit usual, tight;
     close_node(open_node(), DAT_CLOSE_ABRUPT_FLAG);
     int descriptors = open_descriptors(), failures = 0;
@@ -87,7 +88,7 @@ TEST(an_open_that_fails_at_any_step_leaks_nothing) {
         failures += status != DAT_SUCCESS;
         CHECK(failures < 64);
         CHECK_EQ(open_descriptors(), descriptors);
-        EVENTUALLY(running_threads() == 1);
+        EVENTUALLY(running_threads() == threads);
     }
     CHECK(failures > 0);
     open_pair(&a, &b);

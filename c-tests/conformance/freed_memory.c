@@ -96,13 +96,14 @@ static struct peer target;
 
 /* Stands for swap, NFS or migration: it supplies the writer's page only when the target says so. */
 static void *supply_page(void *address) {
-    static unsigned char page[64 * KIB] __attribute__((aligned(64 * KIB)));
+    void *page = aligned_alloc(PAGE, PAGE);
     uint64_t fault[4];
     memset(page, 'W', PAGE);
     CHECK(read(faults, &fault, sizeof fault) == sizeof fault);
     meet(target);
     meet(target);
     CHECK(ioctl(faults, COPY_INTO_RANGE, (uint64_t[5]){(uintptr_t)address, (uintptr_t)page, PAGE}) == 0);
+    free(page);
     return NULL;
 }
 

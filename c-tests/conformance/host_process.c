@@ -7,7 +7,7 @@
 static struct end *a, *b;
 
 TEST(the_last_close_leaves_no_thread_or_descriptor) {
-    int descriptors = 0;
+    int descriptors = 0, threads = running_threads();
     /* The first round lets the verbs libraries open what they keep. */
     for (int round = 0; round < 2; round++) {
         descriptors = open_descriptors();
@@ -16,7 +16,7 @@ TEST(the_last_close_leaves_no_thread_or_descriptor) {
         exchange(a, b);
         close_node(a->node, DAT_CLOSE_ABRUPT_FLAG);
         close_node(b->node, DAT_CLOSE_ABRUPT_FLAG);
-        EVENTUALLY(running_threads() == 1);
+        EVENTUALLY(running_threads() == threads);
     }
     CHECK_EQ(open_descriptors(), descriptors);
 }

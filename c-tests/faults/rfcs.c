@@ -156,6 +156,8 @@ TEST(a_listener_that_closes_on_revision_2_gets_revision_1_once) {
         CHECK_EQ((request = get_greeting(fd)).revision, 1);
         accepts ? put_greeting(fd, "MPA ID Rep Frame", request) : (void)close(fd);
         expect_connection(client, accepts ? DAT_CONNECTION_EVENT_ESTABLISHED : DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+        /* Such a listener may not speak first. */
+        if (accepts) CHECK_EQ(get_frame(fd)[3], RDMAP_VERSION | WRITE);
     }
 }
 

@@ -4,10 +4,13 @@
 #include <sys/stat.h>
 #include <time.h>
 
-static __thread char caller[128], round_description[256];
+static __thread char round_description[256];
+static __thread const char *caller_file;
+static __thread int caller_line;
 
 void note_caller(const char *file, int line) {
-    snprintf(caller, sizeof caller, "%s:%d", file, line);
+    caller_file = file;
+    caller_line = line;
 }
 
 void context(const char *format, ...) {
@@ -24,7 +27,7 @@ void fail_at(const char *file, int line, const char *format, ...) {
     fprintf(stderr, "%s:%d: ", file, line);
     vfprintf(stderr, format, arguments);
     va_end(arguments);
-    if (*caller && strstr(file, "harness/")) fprintf(stderr, "\n  at or after %s", caller);
+    if (caller_file && strstr(file, "harness/")) fprintf(stderr, "\n  at or after %s:%d", caller_file, caller_line);
     if (*round_description) fprintf(stderr, "\n  with %s", round_description);
     fputc('\n', stderr);
     _exit(1);

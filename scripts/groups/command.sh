@@ -20,7 +20,7 @@ colour_only_on_a_terminal() {
 
 manual_has_every_option() {
     local command option status=0
-    for command in info doctor ping bench run env; do
+    for command in info doctor ping bench selftest run env; do
         for option in $("$dapl" "$command" --help | sed -n 's/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p'); do
             grep -qF -- "${option//-/\\-}" man/dapl.1 || { echo "dapl.1 lacks $command $option" && status=1; }
         done
@@ -79,7 +79,7 @@ peer_dies_mid_run() {
 # Queues of eight are too short for the cases.
 selftest_reports_a_failure() {
     DAPL_WR_MAX=8 exits 1 "failed endpoint/.*0 passed, 1 failed" \
-        "$dapl" selftest tcp --only endpoint/reports_what --report "$SCRATCH/report" &&
+        "$dapl" selftest tcp --only endpoint/reports_its --report "$SCRATCH/report" &&
         grep -A 1 '^FAIL  endpoint/' "$SCRATCH/report" | grep 'endpoint.c:[0-9]*: not true' &&
         grep -E '^DAPL_WR_MAX +8$' "$SCRATCH/report" && grep '^== dapl doctor' "$SCRATCH/report"
 }

@@ -22,6 +22,8 @@ host() {
     done
     suite "shm with cross-process copy forbidden" "$BUILD/forbid-copy" "$BUILD/conformance" shm
     suite "shm on the system calls of Linux 3.10" "$BUILD/old-kernel" "$BUILD/conformance" shm
+    check "there a full /dev/shm is an error" exits 1 "/dev/shm is full" unshare --mount sh -c \
+        "mount -t tmpfs -o size=64k none /dev/shm && $BUILD/old-kernel $BUILD/transfer dapl-shm"
     DAPL_TCP_CRC=1 suite "tcp with CRCs" "$BUILD/conformance" tcp '^(connect|disconnect|placement|rdma|send)/'
     check "the example, with no dat.conf" env -u DAT_OVERRIDE "$BUILD/transfer"
 }

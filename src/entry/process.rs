@@ -28,6 +28,8 @@ pub fn prepare() {
         libc::pthread_atfork(None, None, Some(in_child));
         libc::atexit(at_exit);
     }
+    // Its first call uses `dlsym`, which before glibc 2.34 calls the program's allocator.
+    crate::sync::primitives::nanoseconds();
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let _no_cancel = NoCancel::begin();

@@ -3,7 +3,7 @@
 use super::{Private, seeded_random};
 use rand_chacha::rand_core::RngCore;
 use rustix::{
-    fs::{self, MemfdFlags, Mode, OFlags, SealFlags},
+    fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags},
     io::Errno,
     mm::{self, Advice, MapFlags, ProtFlags},
 };
@@ -13,6 +13,9 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     ptr::{NonNull, null_mut},
 };
+
+/// All of a connection's file, and the start of a table of keys.
+const RESERVED: usize = 256 << 10;
 
 /// The process's limit on the size of a file, which holds for these too.
 pub fn longest_file() -> usize {
@@ -28,7 +31,6 @@ pub fn memory_file(name: &str) -> io::Result<OwnedFd> {
     }
 }
 
-/// By system calls that are no cancellation points, for it is made under an IA's lock.
 fn unlinked_file(name: &str) -> io::Result<OwnedFd> {
     let path = format!("/dev/shm/{name}-{:016x}", seeded_random()?.next_u64());
     let new = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -46,10 +48,20 @@ pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
     let file = memory_file(name)?;
     fs::ftruncate(&file, size as u64)?;
     match fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL) {
-        // The kernel has no seals, or `/dev/shm` gives none.
-        Ok(()) | Err(Errno::INVAL | Errno::PERM) => Ok(Private::new(file)),
-        Err(error) => Err(error.into()),
+        // The kernel has no seals, or `/dev/shm` gives none. If that is full, it
+        // is better found now than by a `SIGBUS`.
+        Err(Errno::INVAL | Errno::PERM) => {
+            let reserved =
+                fs::fallocate(&file, FallocateFlags::empty(), 0, size.min(RESERVED) as u64);
+            if reserved == Err(Errno::NOSPC) {
+                return Err(io::Error::other(
+                    "/dev/shm is full; make room there, or use dapl-tcp",
+                ));
+            }
+        }
+        outcome => outcome?,
     }
+    Ok(Private::new(file))
 }
 
 /// Page-aligned memory that is unmapped on drop, and absent from forked children.

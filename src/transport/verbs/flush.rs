@@ -86,7 +86,7 @@ impl Verbs {
             && carried_data
             && !state.requests_finished
             && !self.device.quirks.flushes_in_call
-            && qp.post_nothing(InternalWr::Marker.header()).is_ok();
+            && (qp.post_nothing(InternalWr::Marker.header()).is_ok() || !qp.handle.has_stopped());
         let before = self.enter(qp.qp_num, Stage::Ended { carried_data });
         if before == Some(Stage::Connected) && self.device.quirks.acknowledges_late {
             std::thread::sleep(LAST_ACKNOWLEDGEMENT);

@@ -29,7 +29,7 @@ pub struct QpState {
     pub requests_finished: bool,
     /// The device has been seen to fail it, or to flush it.
     pub has_failed: bool,
-    /// `InternalWr::Marker` has been posted.
+    /// Only `InternalWr::Marker` can show that its requests are all reported.
     pub is_marked: bool,
     /// The device will take no more receives from the SRQ for it.
     pub last_wqe_reached: bool,

@@ -3,7 +3,7 @@
 use super::{Verbs, post::InternalWr, qp::Qp};
 use crate::{
     sys::NoCancel,
-    transport::{Opcode, PostError, SendFlags, SendWr, WqType, WrId},
+    transport::{Ending, Opcode, PostError, SendFlags, SendWr, WqType, WrId},
 };
 use rdma_sys::ibv_wc;
 use std::{
@@ -11,8 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A fence looks this often at whether a queue pair has stopped without flushing its reads.
+/// A fence looks this often at whether the queue pair has stopped without flushing its reads.
 const STOP_CHECK: Duration = Duration::from_millis(100);
+/// It holds the IA's lock, so it gives up on a peer that answers no read for this long.
+const FENCE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One queue pair's outstanding reads, and the completions that have overtaken them. Oldest first.
 pub struct ReadOrder {
@@ -84,17 +86,25 @@ impl Verbs {
         qp.post(request, self.inline_limit(qp))
     }
 
-    /// The peer's device answers them, or the connection fails, with no help from any program.
+    /// On return the reads have completed, or the queue pair sends no more.
     fn await_reads(&mut self, qp: &Qp) {
         let (_no_cancel, mut checked) = (NoCancel::begin(), Instant::now());
+        let mut progress = (usize::MAX, checked);
         while let Some(state) = self.qps.get(&qp.qp_num)
-            && state.read_order.awaits_a_read()
-            && !self.cq_sets[state.cq_sets[0]].failed
+            && let left @ 1.. = state.read_order.reads.len()
         {
             self.drain(state.cq_sets[0]);
-            if checked.elapsed() > STOP_CHECK {
-                if qp.handle.has_stopped() {
+            if left < progress.0 {
+                progress = (left, Instant::now());
+            } else if checked.elapsed() > STOP_CHECK {
+                self.take_async_events();
+                if self.gone || qp.handle.has_stopped() {
                     return;
+                } else if progress.1.elapsed() > FENCE_PATIENCE {
+                    let cause =
+                        "a fenced write has waited 10 s for a read; check the peer and the link";
+                    let _ = qp.handle.set_error_state();
+                    return self.end(qp.qp_num, Ending::Broken(cause.into()));
                 }
                 checked = Instant::now();
             }

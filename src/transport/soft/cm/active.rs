@@ -34,6 +34,9 @@ use std::{
 
 const RETRY_IN_OUTAGE: Duration = Duration::from_secs(1);
 
+/// A listener that closes later has read the request, and its program may have seen it.
+const PROMPT_CLOSE: Duration = Duration::from_secs(1);
+
 /// What the consumer asked for.
 #[derive(Clone)]
 pub struct Call {
@@ -86,10 +89,14 @@ impl Call {
     }
 
     /// A listener of MPA's revision 1 closes on a request of revision 2. It is an adapter, and so
-    /// wants CRCs. Returns whether there was a revision to step down to.
+    /// wants CRCs. Returns whether that may be what has happened.
     fn step_down(&mut self) -> bool {
-        self.request.crc = true;
-        self.request.enhanced.take().is_some()
+        let may = self.request.enhanced.is_some() && self.began.elapsed() < PROMPT_CLOSE;
+        if may {
+            log::info!(target: "cm", "{} has closed: trying MPA revision 1", self.peer);
+            (self.request.enhanced, self.request.crc) = (None, true);
+        }
+        may
     }
 }
 
@@ -102,7 +109,9 @@ fn ready_message(reply: &Mpa) -> Result<Option<Op>, TerminateCode> {
         Some(it) if it.peer_to_peer && it.ready_by_write => Ok(Some(Op::Write)),
         Some(it) if it.peer_to_peer && it.ready_by_read => Ok(Some(Op::ReadRequest)),
         Some(it) if it.peer_to_peer => Err(TerminateCode::READY_MESSAGE),
-        _ => Ok(None),
+        Some(_) => Ok(None),
+        // In revision 1 the peer sends nothing until it has had a frame.
+        None => Ok(Some(Op::Write)),
     }
 }
 
