@@ -125,7 +125,7 @@ TEST(a_child_never_disturbs_its_parent) {
     join_peer(start_peer(exit_at_once));
     exchange(a, b);
     join_peer(start_peer(misuse_inherited_handles));
-    CHECK_EQ(system("exit 0"), 0);
+    CHECK(WIFEXITED(system("exit 0"))); /* With 127, in an image that has no shell. */
     exchange(a, b);
     exchange(b, a);
     expect_empty(a->connection);

@@ -76,12 +76,12 @@ peer_dies_mid_run() {
     [ "$status" = 1 ] && grep -q "dapl: message .* of 100000 to 127.0.0.1: " "$SCRATCH/client"
 }
 
-# Queues of eight are too short for the cases.
+# With that variable the library does what this case forbids.
 selftest_reports_a_failure() {
-    DAPL_WR_MAX=8 exits 1 "failed endpoint/.*0 passed, 1 failed" \
-        "$dapl" selftest tcp --only endpoint/reports_its --report "$SCRATCH/report" &&
-        grep -A 1 '^FAIL  endpoint/' "$SCRATCH/report" | grep 'endpoint.c:[0-9]*: not true' &&
-        grep -E '^DAPL_WR_MAX +8$' "$SCRATCH/report" && grep '^== dapl doctor' "$SCRATCH/report"
+    DAPL_SYSTEM_MALLOC=1 exits 1 "failed malloc_hooks/.*0 passed, 1 failed" \
+        "$dapl" selftest tcp --only malloc_hooks/only --report "$SCRATCH/report" &&
+        grep 'malloc_hooks.c:[0-9]*: hooks_run is' "$SCRATCH/report" &&
+        grep -E '^DAPL_SYSTEM_MALLOC +1$' "$SCRATCH/report" && grep '^== dapl doctor' "$SCRATCH/report"
 }
 
 selftest_keeps_each_report() {

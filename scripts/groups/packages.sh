@@ -96,7 +96,11 @@ as_rhel_7() {
 }
 
 # selftest COMMAND...: as a suite.
-selftest() { "$@" | tee /dev/stderr | sed -n 's/^\([0-9]* passed, [0-9]* failed\).*/\1/p' | tail -n 1; }
+selftest() {
+    "$@" > "$SCRATCH/selftest"
+    cat "$SCRATCH/selftest"
+    tail -n 1 "$SCRATCH/selftest" | grep -o '^[0-9]* passed, [0-9]* failed'
+}
 
 on_glibc_2_17() {
     local root=$SCRATCH/rhel-7
@@ -109,12 +113,12 @@ on_glibc_2_17() {
         --library-path "$root/lib64" "$root/opt/bin/dapl" selftest dapl-tcp --only ^send/ --report "$SCRATCH/report"
 }
 
-rpm_says() { rpm -q "$1" -p "$packages"/*.rpm | tee /dev/stderr; }
+rpm_says() { rpm -q "$1" -p "$packages"/*.rpm; }
 
 needs_only_rhel_7() {
     rpm_says --provides | grep -x 'libdat2.so.2()(64bit)' &&
         ! rpm_says --requires | grep -v -E '^(lib(c|dl|m|rt|pthread|dat2)\.so|ld-linux|rtld|/sbin/ldconfig|config\()' |
-            grep -v -E '^rpmlib.*<= [34]\.[0-6]\.'
+            grep -v -E '^rpmlib.*<= [34]\.[0-6][.-]'
 }
 
 with_the_rpm() {
@@ -130,12 +134,12 @@ with_the_rpm() {
     check "erasing leaves nothing" exits 0 '^$' find "$root" ! -type d -path '*dapl*'
 }
 
-# with_module TOOL PREFIX SCRIPT
+# with_module TOOL MODULEPATH SCRIPT
 with_module() {
     local command=/usr/share/lmod/lmod/libexec/lmod
     [ "$1" = Lmod ] ||
-        command=$(find "${XDG_CACHE_HOME:-$HOME/.cache}/dapl-rs/environment-modules" -name modulecmd.tcl -printf 'tclsh %p')
-    env -u LD_LIBRARY_PATH -u DAT_OVERRIDE MODULEPATH="$2/share/modulefiles" LMOD_IGNORE_CACHE=1 \
+        command=$(find "${XDG_CACHE_HOME:-$HOME/.cache}/dapl-rs/environment-modules" -name modulecmd.tcl -type f -printf 'tclsh %p')
+    env -u LD_LIBRARY_PATH -u DAT_OVERRIDE MODULEPATH="$2" LMOD_IGNORE_CACHE=1 \
         scripts/lab/intel-mpi exec bash -ec "module() { eval \"\$($command bash \"\$@\")\"; }; $3"
 }
 
@@ -170,9 +174,12 @@ host() {
     check "the moved library reads the dat.conf beside it" reads_its_own_conf "$moved"
     suite "stock programs on the moved tarball" \
         "${clean[@]}" "$moved/bin/dapl" run -- "$stock_suite" dapl-tcp 127.0.0.1 "$cases"
-    for tool in Lmod "Environment Modules"; do
-        check "$tool: a plain mpiexec runs on us" module_runs_a_job "$tool" "$moved"
-        check "$tool: the user's settings stay, and an unload takes ours" module_keeps_the_users_settings "$tool" "$moved"
+    # Lmod itself takes no space in a module's path, so it gets a link to the folder.
+    mkdir -p "$SCRATCH/site" && ln -s "$moved/share/modulefiles/dapl-rs" "$SCRATCH/site"
+    for tool in Lmod="$SCRATCH/site" "Environment Modules=$moved/share/modulefiles"; do
+        check "${tool%%=*}: a plain mpiexec runs on us" module_runs_a_job "${tool%%=*}" "${tool#*=}"
+        check "${tool%%=*}: the user's settings stay, and an unload takes ours" \
+            module_keeps_the_users_settings "${tool%%=*}" "${tool#*=}"
     done
     # shellcheck disable=SC2016 # For the inner shell.
     check "bash completes a command" completes bash -c \

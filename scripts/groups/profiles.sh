@@ -9,8 +9,8 @@ imitating() { DRIVER_PROFILE=$1 LD_PRELOAD=$BUILD/imitation.so "${@:2}"; }
 
 # mpi_passes PROFILE RANKS PROGRAM
 mpi_passes() {
-    imitating "$1" timeout -k 5 300 scripts/lab/intel-mpi run dapl:roce -n "$2" "$BUILD/$3" | tee /dev/stderr |
-        grep -q -x PASSED
+    imitating "$1" timeout -k 5 300 scripts/lab/intel-mpi run dapl:roce -n "$2" "$BUILD/$3" |
+        tee "$SCRATCH/job" && grep -q -x PASSED "$SCRATCH/job"
 }
 
 conforms() {
