@@ -11,7 +11,11 @@ static DAT_RMR_HANDLE rmr;
 /* Gives B a window, and memory that no peer can reach without one. Ends the case on a device that has none. */
 static void set_up(DAT_RETURN (*create)(DAT_PZ_HANDLE, DAT_RMR_HANDLE *)) {
     open_pair(&a, &b);
-    if (b->node->limits.max_rmrs == 0) {
+    bool has_them = b->node->limits.max_rmrs > 0;
+#ifndef DAT1
+    has_them &= create != dat_rmr_create_for_ep || b->node->provider.rmr_scope_supported != DAT_RMR_SCOPE_PZ;
+#endif
+    if (!has_them) {
         CHECK(!is_software(b->node));
         RETURNS(create(b->node->pz, &rmr), DAT_MODEL_NOT_SUPPORTED);
         pass();

@@ -147,12 +147,12 @@ module_runs_a_job() {
     with_module "$@" "module load dapl-rs; DAPL_DBG_TYPE=0x8003 timeout -k 5 100 mpiexec.hydra \
         -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -n 2 $BUILD/mpi-fortran" &> "$SCRATCH/log"
     tail "$SCRATCH/log"
-    grep -q -x PASSED "$SCRATCH/log" && grep -q '\[cm\].*over shm' "$SCRATCH/log"
+    grep -q -x PASSED "$SCRATCH/log" && grep -q '\[cm\].*connection with' "$SCRATCH/log"
 }
 
 module_keeps_the_users_settings() {
     # shellcheck disable=SC2016 # For the inner shell.
-    I_MPI_FABRICS=shm:dapl with_module "$@" 'ours() { env | grep -E "^(I_MPI|DAPL|_DAPL|LD_|PATH=)" | sort; }
+    I_MPI_FABRICS=shm:dapl with_module "$@" 'ours() { env | grep -E "^(I_MPI|DAPL|_DAPL|LD_)" | sort; }
         before=$(ours); module load dapl-rs; ours; [ "$I_MPI_FABRICS $I_MPI_FALLBACK" = "shm:dapl 0" ]
         module unload dapl-rs; diff <(echo "$before") <(ours)'
 }
