@@ -249,3 +249,12 @@ TEST(an_address_that_has_moved_to_another_device_is_named) {
     expect_connection(a, DAT_CONNECTION_EVENT_UNREACHABLE);
     CHECK_EQ(lines_logged("has moved from"), 1);
 }
+
+/* Soft-iWARP takes one offset among its mappings for a failure, and queues of one page come to every offset. */
+TEST(no_number_of_small_queues_is_unlucky) {
+    add_device();
+    struct node *node = open_node();
+    for (int i = 0; i < 200; i++) new_evd(node, 1, DAT_EVD_DTO_FLAG);
+    for (int i = 0; i < 50; i++) new_end(node);
+    CHECK_SILENT();
+}

@@ -45,8 +45,7 @@ pub(super) fn check_for_cma(device: &Device) -> Result<(), Fault> {
     #[cfg(feature = "verbs")]
     crate::sys::rdma::ip_cm::load().map_err(|error| {
         let problem = format!("cma needs {}, which does not load: {error}", IP_CM.library);
-        let remedy = "install librdmacm (librdmacm1 on Debian)";
-        Fault::new(Cause::NoDriver, problem, remedy)
+        Fault::new(Cause::NoDriver, problem, IP_CM.install)
     })?;
     Ok(())
 }
@@ -93,8 +92,7 @@ fn check_driver(device: &Device) -> Result<(), Fault> {
             "{name} needs {}, which does not load: {error}",
             VERBS.library
         );
-        let remedy = "install libibverbs (libibverbs1 and ibverbs-providers on Debian)";
-        Fault::new(Cause::NoDriver, problem, remedy)
+        Fault::new(Cause::NoDriver, problem, VERBS.install)
     })?;
     let subject = "listing the devices through libibverbs";
     // It loads every driver library, perhaps from NFS while a thousand other ranks do the same.

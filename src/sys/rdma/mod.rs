@@ -17,6 +17,8 @@ use std::ops::RangeInclusive;
 /// One of rdma-core's libraries, with its half in the kernel.
 pub struct Subsystem {
     pub library: &'static str,
+    /// What to do if that is missing.
+    pub install: &'static str,
     /// Its folder under `/sys/class`.
     pub class: &'static str,
     /// The kernel's ABIs that the library takes.
@@ -29,6 +31,7 @@ pub struct Subsystem {
 
 pub const VERBS: Subsystem = Subsystem {
     library: "libibverbs.so.1",
+    install: "install libibverbs (libibverbs1 and ibverbs-providers on Debian)",
     class: "infiniband_verbs",
     abi_versions: 3..=6,
     module: "ib_uverbs",
@@ -38,6 +41,7 @@ pub const VERBS: Subsystem = Subsystem {
 /// The connection manager for IP addresses.
 pub const IP_CM: Subsystem = Subsystem {
     library: "librdmacm.so.1",
+    install: "install librdmacm (librdmacm1 on Debian)",
     class: "misc/rdma_cm",
     abi_versions: 3..=4,
     module: "rdma_ucm",

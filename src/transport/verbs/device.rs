@@ -7,6 +7,7 @@ use super::{
     mw::dealloc_mw,
     owned::{Owned, Shared, blank, check},
     quirks::Quirks,
+    soft_iwarp,
     tuning::Tuning,
 };
 use crate::sys::rdma::ibv::*;
@@ -48,6 +49,8 @@ pub struct Device {
     pub port: ibv_port_attr,
     /// The first in the port's table.
     pub gid: Ipv6Addr,
+    /// Lies over the place where a driver that `has_bad_offset` can begin no queue.
+    _filler: Option<Owned<ibv_cq>>,
 }
 
 /// A software device has no card, whose driver sysfs could name.
@@ -84,9 +87,14 @@ impl Device {
                 .and_then(|()| check(ibv_query_gid(raw, port_num, 0, &mut gid)))
                 .map_err(failed("query"))?;
             let iwarp = (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
+            let (context, quirks) = (Arc::new(context), Quirks::of(attributes.vendor_id));
+            let filler = quirks
+                .has_bad_offset
+                .then(|| soft_iwarp::create_filler(&context));
             let mut device = Self {
-                context: Arc::new(context),
-                quirks: Quirks::of(attributes.vendor_id),
+                _filler: filler.transpose().map_err(failed("make a queue on"))?,
+                context,
+                quirks,
                 has_mws: false,
                 has_endpoint_mws: false,
                 driver: driver_of(&name, iwarp),

@@ -94,7 +94,7 @@ impl Verbs {
     ) -> Result<(), Ending> {
         let qp = &self.qps.get(&qp_num).ok_or(Ending::Closed)?.handle;
         for step in steps {
-            // The mask says which of them count. rdma_cm's own timer is 655 ms.
+            // The mask says which of them count. cma's own timer would be 655 ms.
             (step.0.max_dest_rd_atomic, step.0.max_rd_atomic) =
                 (reads.inbound as u8, reads.outbound as u8);
             step.0.min_rnr_timer = self.tuning.rnr_timer;

@@ -37,6 +37,8 @@ pub struct Quirks {
     pub refuses_empty_receives: bool,
     /// It never notifies a CQ that is armed for solicited completions only.
     pub ignores_solicited: bool,
+    /// It cannot make a queue that would begin 576 KiB into the mappings of its context.
+    pub has_bad_offset: bool,
     /// A CQ whose resize has failed loses its ring, and the next poll crashes.
     pub resize_breaks_cq: bool,
     /// It drops the fence of a write.
@@ -66,6 +68,7 @@ impl Quirks {
                 mishandles_empty_reads: true,
                 refuses_empty_receives: true,
                 ignores_solicited: true,
+                has_bad_offset: true,
                 ..none
             },
             PATHSCALE => Self {

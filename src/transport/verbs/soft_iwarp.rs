@@ -4,14 +4,26 @@
 //! no read while a fence holds its queue, so two peers that read from each other would deadlock.
 //! `read_order` sorts the completions instead.
 
-use super::{Verbs, qp::Qp};
+use super::{
+    Verbs,
+    owned::{Owned, Shared},
+    qp::Qp,
+};
 use crate::{
-    sys::without_signal,
+    sys::{rdma::ibv::*, without_signal},
     transport::{Opcode, PostError, SendFlags, SendWr},
 };
 use nix::sys::signal::Signal;
-use rdma_sys::{ibv_post_send, ibv_qp, ibv_send_wr};
-use std::ffi::c_int;
+use std::{ffi::c_int, io, ptr::null_mut};
+
+/// A CQ of 1 MiB. It must be the context's first queue.
+pub fn create_filler(context: &Shared<ibv_context>) -> io::Result<Owned<ibv_cq>> {
+    // SAFETY: the queue is new, and needs only its context.
+    unsafe {
+        let cq = ibv_create_cq(context.raw(), 1 << 15, null_mut(), null_mut(), 0);
+        Owned::adopt(cq, ibv_destroy_cq, vec![context.clone()])
+    }
+}
 
 /// Takes the place of the driver's function, which `raises_sigpipe`.
 ///

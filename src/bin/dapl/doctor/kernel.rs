@@ -60,7 +60,7 @@ fn interface_versions(report: &mut Report) {
                     true => Severity::Fault,
                     false => Severity::Warning,
                 };
-                report.add(severity, problem, "install rdma-core");
+                report.add(severity, problem, subsystem.install);
             }
         }
     }
