@@ -15,8 +15,7 @@ guest() {
     for transport in roce iwarp; do
         suite "$transport: descriptors" "$BUILD/faults" "$transport" '^descriptors/'
         suite "$transport: the device" "$BUILD/faults" "spare-$transport" '^device/'
-        # Their RDMA devices go with them.
+        # Its RDMA device goes with it.
         ip link del spare0
-        ip link del spare1
     done
 }
