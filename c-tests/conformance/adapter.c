@@ -23,11 +23,12 @@ TEST(is_listed_by_the_registry) {
     for (size_t i = 0; i < COUNT_OF(entries); i++) list[i] = &entries[i];
     OK(dat_registry_list_providers(COUNT_OF(entries), &count, list));
     for (DAT_COUNT i = 0; i < count; i++) matches += strcmp(entries[i].ia_name, options.adapter) == 0;
-    CHECK(matches >= 1);
 
     DAT_COUNT needed = 0;
     RETURNS(dat_registry_list_providers(0, &needed, NULL), DAT_INVALID_PARAMETER);
     CHECK_EQ(needed, count);
+    /* Stock and built-in names open without a line, and then only some are listed. */
+    if (!matches) leave_out("line of dat.conf for this adapter");
 }
 
 TEST(unknown_name_is_not_found) {

@@ -130,6 +130,8 @@ host() {
     check "selftest overwrites no report of its own" selftest_keeps_each_report
     check "selftest stops at an adapter that does not open" \
         exits 1 "no adapter has this name" "$dapl" selftest nosuch --report "$SCRATCH/report"
+    DAPL_SERVE_ABSENT=1 check "selftest takes no substitute for an absent device" \
+        exits 1 "^dapl: ofa-v2-ib0: " "$dapl" selftest ofa-v2-ib0 --report "$SCRATCH/report"
     check "selftest refuses a bad pattern" exits 1 "no case matches" "$dapl" selftest --only '('
     check "selftest says where it cannot write" exits 1 "cannot write /proc/report" "$dapl" selftest --report /proc/report
 

@@ -14,7 +14,7 @@ pub fn serves_absent() -> bool {
     settings::number(SERVE_ABSENT, 0..=1) == Some(1)
 }
 
-pub(super) fn chosen() -> Option<String> {
+pub fn chosen() -> Option<String> {
     settings::text(CHOSEN_ADAPTER)
 }
 

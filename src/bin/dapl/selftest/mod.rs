@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
+use daplrs::registry::substitute;
 use serde_json::json;
 
 use crate::output::{Output, Style};
@@ -28,7 +29,7 @@ Examples:
   dapl selftest ofa-v2-mlx5_0-1u --only '^(connect|rdma)/' --report rdma.txt"
 )]
 pub struct Options {
-    /// The adapter [default: dapl-auto]
+    /// The adapter [default: DAPL_ADAPTER, or dapl-auto]
     #[arg(value_name = "ADAPTER")]
     name: Option<String>,
     /// The same
@@ -122,12 +123,31 @@ fn names_matching(program: &Path, pattern: &str) -> Result<Vec<String>> {
     }
 }
 
+/// The cases are no rank, count the library's messages, and must get the very adapter that is named.
+fn leave_the_job() {
+    let substitutes = [substitute::SERVE_ABSENT, substitute::CHOSEN_ADAPTER];
+    let prefixes = [
+        "DAPL_DBG_",
+        "DAT_DBG_",
+        "I_MPI_DAPL_",
+        "MPI",
+        "MV2_",
+        "OMPI_",
+        "PMI_",
+        "SLURM_",
+    ];
+    for (name, _) in std::env::vars_os() {
+        if (prefixes.iter().chain(&substitutes))
+            .any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
+        {
+            // SAFETY: this process has started no thread yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
+}
+
 fn conformance(program: &Path, probe: &Probe, pattern: &str) -> Command {
     let mut command = install::runner(program);
-    // The cases count the library's messages.
-    command
-        .env_remove("DAPL_DBG_TYPE")
-        .env_remove("DAPL_DBG_DEST");
     if !probe.fact("warning").is_empty() {
         command.args(["--ignore", probe.fact("warning")]);
     }
@@ -197,11 +217,12 @@ fn run_cases(
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
-    let named = options.name.as_deref().or(options.adapter.as_deref());
-    let (adapter, program) = (
-        named.unwrap_or("dapl-auto"),
-        install::prefix()?.join(PROGRAM),
-    );
+    let named = options.name.clone().or(options.adapter.clone());
+    let adapter = &named
+        .or_else(substitute::chosen)
+        .unwrap_or(substitute::AUTOMATIC.to_owned());
+    let program = install::prefix()?.join(PROGRAM);
+    leave_the_job();
     let names = names_matching(&program, &options.only)?;
     let mut report = Report::create(options.report.as_deref())?;
     crate::run::raise_locked_memory();
