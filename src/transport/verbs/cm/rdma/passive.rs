@@ -3,7 +3,7 @@
 use super::{
     PORT_RETRIES, RdmaCm, Role, anchor,
     events::{failed_handshake, ready_and_answer, take_scratch},
-    id::{ConnLimits, ConnParam, Id, IdToken, RdmaEvent, needs_loans},
+    id::{ConnParam, Id, IdToken, RdmaEvent, needs_loans},
 };
 use crate::{
     error::{Error, Result},
@@ -47,11 +47,7 @@ impl RdmaCm {
         id.set_token(token);
         let request = cma::request(ConnId(token as u64), id.peer(), event.private_data);
         verbs.report(CmEvent::Request(listener, request));
-        let limits = ConnLimits {
-            reads_in: event.limits.reads_in.min(verbs.device.reads_in()),
-            reads_out: event.limits.reads_out.min(verbs.device.reads_out()),
-            ..event.limits
-        };
+        let limits = event.limits.within(verbs.device.read_depths());
         let role = Role::Requested {
             id,
             limits,
