@@ -72,7 +72,7 @@ TEST(fills_in_every_adapter_attribute) {
     CHECK(ia.max_eps > 0 && ia.max_dto_per_ep > 0 && ia.max_evds > 0 && ia.max_evd_qlen > 0);
     CHECK(ia.max_lmrs > 0 && ia.max_pzs > 0 && ia.max_rmrs >= 0);
     CHECK(ia.max_srqs > 0 ? ia.max_ep_per_srq > 0 && ia.max_recv_per_srq > 0 : !ia.max_srqs && !is_software(node));
-    CHECK(ia.max_iov_segments_per_dto >= SEGMENTS);
+    CHECK(ia.max_iov_segments_per_dto >= usual_segments(node));
     CHECK(ia.max_iov_segments_per_rdma_read > 0 && ia.max_iov_segments_per_rdma_write > 0);
     CHECK(ia.max_rdma_read_per_ep_in > 0 && ia.max_rdma_read_in >= ia.max_rdma_read_per_ep_in);
     CHECK(ia.max_rdma_read_per_ep_out > 0 && ia.max_rdma_read_out >= ia.max_rdma_read_per_ep_out);

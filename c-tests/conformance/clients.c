@@ -226,7 +226,8 @@ TEST(open_mpi_keeps_the_qualifier_in_the_address) {
     b = new_bare_end(open_node());
     OK(create_endpoint(a, NULL));
     DAT_EP_ATTR defaults = parameters_of(a).ep_attr;
-    CHECK(defaults.max_recv_dtos >= 16 && defaults.max_request_dtos >= 16 && defaults.max_request_iov >= SEGMENTS);
+    CHECK(defaults.max_recv_dtos >= 16 && defaults.max_request_dtos >= 16);
+    CHECK(defaults.max_request_iov >= usual_segments(a->node));
     OK(create_endpoint(b, &defaults));
     OK(dat_evd_resize(b->receives, 256));
     struct listener *listener = new_listener(b->node);

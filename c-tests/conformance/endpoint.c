@@ -12,7 +12,7 @@ TEST(reports_its_parameters) {
     DAT_EP_ATTR attributes = parameters.ep_attr;
     CHECK_EQ(attributes.service_type, DAT_SERVICE_TYPE_RC);
     CHECK(attributes.max_recv_dtos >= DEPTH && attributes.max_request_dtos >= DEPTH);
-    CHECK(attributes.max_recv_iov >= SEGMENTS && attributes.max_request_iov >= SEGMENTS);
+    CHECK(attributes.max_recv_iov >= usual_segments(end->node) && attributes.max_request_iov >= usual_segments(end->node));
     CHECK(attributes.max_rdma_read_in >= 4 && attributes.max_rdma_read_out >= 4);
 }
 
@@ -149,7 +149,7 @@ TEST(reaches_its_advertised_limits) {
     attributes.max_recv_iov = attributes.max_request_iov = limits->max_iov_segments_per_dto;
     OK(create_endpoint(end, &attributes));
     OK(dat_ep_free(end->ep));
-    attributes.max_request_iov += 2;
+    attributes.max_request_iov = (attributes.max_request_iov < SEGMENTS ? SEGMENTS : attributes.max_request_iov) + 1;
     DAT_RETURN status = create_endpoint(end, &attributes);
     CHECK(IS(status, DAT_INVALID_PARAMETER) || IS(status, DAT_INSUFFICIENT_RESOURCES));
 }

@@ -50,7 +50,7 @@ TEST(gathers_and_scatters) {
         OK(dat_ep_post_recv(b->ep, COUNT_OF(scatter), scatter, cookie(i), NO_FLAGS));
         memset(scatter, 0, sizeof scatter); /* The list belongs to the caller again. */
         /* An adapter of three segments has no room for the empty one. */
-        bool has_room = a->node->limits.max_iov_segments_per_dto > 3;
+        bool has_room = usual_segments(a->node) == SEGMENTS;
         if (!has_room) gather[1] = gather[0];
         OK(dat_ep_post_send(a->ep, 3 + has_room, gather + !has_room, cookie(i), NO_FLAGS));
         memset(gather, 0, sizeof gather);

@@ -96,6 +96,10 @@ struct region *new_region(struct node *node, size_t size, DAT_MEM_PRIV_FLAGS rig
     return new_region_in(node, node->pz, size, rights);
 }
 
+DAT_COUNT usual_segments(const struct node *node) {
+    return !is_software(node) && node->limits.max_iov_segments_per_dto == 3 ? 3 : SEGMENTS;
+}
+
 DAT_EP_ATTR usual_attributes(void) {
     return (DAT_EP_ATTR){
         .service_type = DAT_SERVICE_TYPE_RC,
@@ -103,8 +107,8 @@ DAT_EP_ATTR usual_attributes(void) {
         .max_rdma_size = 8 * MIB,
         .max_recv_dtos = DEPTH,
         .max_request_dtos = DEPTH,
-        .max_recv_iov = SEGMENTS + 1,
-        .max_request_iov = SEGMENTS + 1,
+        .max_recv_iov = SEGMENTS,
+        .max_request_iov = SEGMENTS,
         .max_rdma_read_in = 4,
         .max_rdma_read_out = 4,
         .srq_soft_hw = DAT_HW_DEFAULT,

@@ -6,7 +6,7 @@
 
 #define MEMORY_SIZE (64 * KIB) /* Of the region that each end has. */
 #define DEPTH 32               /* Of each queue of an endpoint. */
-#define SEGMENTS 3             /* The fewest that an adapter has. An endpoint asks for one more. */
+#define SEGMENTS 4
 #define ALL_RIGHTS (DAT_MEM_PRIV_ALL_FLAG)
 #define LOCAL_RIGHTS (DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG)
 #define NO_FLAGS DAT_COMPLETION_DEFAULT_FLAG
@@ -75,6 +75,8 @@ struct region *new_region_in(struct node *node, DAT_PZ_HANDLE pz, size_t size, D
 /* Fills in the handle and keys of a region whose bytes and size are set. */
 DAT_RETURN register_region(struct node *node, DAT_PZ_HANDLE pz, struct region *region, DAT_MEM_PRIV_FLAGS rights);
 
+/* SEGMENTS, or 3 on an adapter that has no more. */
+DAT_COUNT usual_segments(const struct node *node);
 DAT_EP_ATTR usual_attributes(void);
 /* An end with no endpoint yet, for a case that makes it in some other way. */
 struct end *new_bare_end(struct node *node);
