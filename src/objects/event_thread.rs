@@ -77,8 +77,10 @@ impl<T: Transport> Ia<T> {
         match wakeup {
             Wakeup::Data => self.transport.serve_data(),
             // Polls that each copy much are few, but their thread is not watching memory.
-            Wakeup::PollingStopped if was_in_a_call => self.transport.stop_polling(),
-            Wakeup::PollingStopped => self.transport.polling_stopped(),
+            Wakeup::PollingStopped { has_run } if was_in_a_call || !has_run => {
+                self.transport.stop_polling()
+            }
+            Wakeup::PollingStopped { .. } => self.transport.polling_stopped(),
             Wakeup::Control(token) if token & CM_TOKEN == 0 => self.transport.serve_control(token),
             Wakeup::Control(token) => self
                 .cm

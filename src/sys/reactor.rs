@@ -8,6 +8,7 @@
 use super::{
     Epoll, Private, Readiness,
     cancellable::{self, Abandon},
+    thread::RunTime,
 };
 use arrayvec::ArrayVec;
 use rustix::{
@@ -19,7 +20,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -30,13 +31,18 @@ const NO_ALARM: u64 = u64::MAX;
 
 /// Fewer polls than this between two checks do not count as polling.
 const STANDBY_POLLS: u32 = 16;
+/// A thread that has had less of a processor was not spinning on memory.
+const RUNNING_SHARE: f32 = 0.25;
 
 /// Why the event thread woke.
 #[derive(Clone, Copy)]
 pub enum Wakeup {
     Alarm,
     Data,
-    PollingStopped,
+    /// The thread that polled has perhaps only slept, or waited for a processor.
+    PollingStopped {
+        has_run: bool,
+    },
     Control(u64),
 }
 
@@ -54,6 +60,8 @@ pub struct Reactor {
     proxies: AtomicU32,
     standby: AtomicBool,
     polls: AtomicU32,
+    /// The id of the thread whose polls began the standby.
+    poller: AtomicI32,
 }
 
 impl Reactor {
@@ -71,6 +79,7 @@ impl Reactor {
             proxies: AtomicU32::new(0),
             standby: AtomicBool::new(false),
             polls: AtomicU32::new(0),
+            poller: AtomicI32::new(0),
         };
         reactor.control.add(&reactor.alarm, ALARM, Readiness::IN)?;
         Ok(reactor)
@@ -146,6 +155,8 @@ impl Reactor {
     pub fn set_standby(&self, standby: bool) {
         self.change_watcher(&self.standby, standby);
         if standby {
+            self.poller
+                .store(rustix::thread::gettid().as_raw_pid(), Relaxed);
             self.alarm_now();
         }
     }
@@ -213,17 +224,14 @@ impl Reactor {
         let mut ready = ArrayVec::new();
         wakeups.clear();
         while wakeups.is_empty() {
-            let standby = self.standby.load(Relaxed);
-            let timeout = check.time_left(standby, self.polls.load(Relaxed));
+            let timeout = check.time_left(self);
             self.control.wait(timeout, &mut ready);
             wakeups.extend(ready.iter().map(|&(token, _)| match token {
                 ALARM => Wakeup::Alarm,
                 DATA => Wakeup::Data,
                 _ => Wakeup::Control(token),
             }));
-            if check.polling_stopped(self.polls.load(Relaxed)) {
-                wakeups.push(Wakeup::PollingStopped);
-            }
+            wakeups.extend(check.verdict(self.polls.load(Relaxed)));
         }
     }
 }
@@ -234,8 +242,8 @@ pub struct StandbyCheck {
     shortest: Duration,
     /// Since this standby began.
     passed: u32,
-    /// When the period in progress began, and the count of polls then.
-    start: Option<(Instant, u32)>,
+    /// When the period in progress began, the count of polls then, and the poller's time since.
+    start: Option<(Instant, u32, Option<RunTime>)>,
 }
 
 impl StandbyCheck {
@@ -252,22 +260,29 @@ impl StandbyCheck {
         self.shortest * (1 + self.passed / 4).min(4)
     }
 
-    fn time_left(&mut self, standby: bool, polls: u32) -> Option<Duration> {
-        if !standby {
+    fn time_left(&mut self, reactor: &Reactor) -> Option<Duration> {
+        if !reactor.standby.load(Relaxed) {
             *self = Self::every(self.shortest);
             return None;
         }
         let period = self.period();
-        let (start, _) = self.start.get_or_insert_with(|| (Instant::now(), polls));
+        let (start, ..) = self.start.get_or_insert_with(|| {
+            let run_time = RunTime::of(reactor.poller.load(Relaxed));
+            (Instant::now(), reactor.polls.load(Relaxed), run_time)
+        });
         Some(period.saturating_sub(start.elapsed()))
     }
 
-    fn polling_stopped(&mut self, polls: u32) -> bool {
+    fn verdict(&mut self, polls: u32) -> Option<Wakeup> {
         let period = self.period();
-        let Some((_, before)) = self.start.take_if(|(start, _)| start.elapsed() >= period) else {
-            return false;
-        };
+        let (_, before, run_time) = self
+            .start
+            .take_if(|(start, ..)| start.elapsed() >= period)?;
         self.passed = self.passed.saturating_add(1);
-        polls.wrapping_sub(before) < STANDBY_POLLS
+        (polls.wrapping_sub(before) < STANDBY_POLLS).then(|| {
+            let share = run_time.and_then(|it| it.share());
+            let has_run = share.is_none_or(|share| share >= RUNNING_SHARE);
+            Wakeup::PollingStopped { has_run }
+        })
     }
 }

@@ -1,7 +1,12 @@
-//! Telling threads apart, and starting one that never takes the program's signals.
+//! Telling threads apart, seeing whether one runs, and starting one that never takes the program's signals.
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use std::{io, os::unix::thread::JoinHandleExt, thread};
+use std::{
+    io,
+    os::unix::thread::JoinHandleExt,
+    thread,
+    time::{Duration, Instant},
+};
 
 const STACK: usize = 2 << 20;
 
@@ -57,4 +62,35 @@ fn ask_for_short_slices() {
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
         }
     }
+}
+
+/// Measures how much of the time a thread of this process has had a processor.
+pub struct RunTime {
+    clock: libc::clockid_t,
+    since: (Instant, Duration),
+}
+
+impl RunTime {
+    /// For the thread with that id, from now on. `None` if it has ended.
+    pub fn of(thread: i32) -> Option<Self> {
+        // The kernel's name for the scheduler's clock of one thread.
+        let clock = !thread << 3 | 6;
+        let since = (Instant::now(), read(clock)?);
+        Some(Self { clock, since })
+    }
+
+    pub fn share(&self) -> Option<f32> {
+        let ran = read(self.clock)?.saturating_sub(self.since.1);
+        Some(ran.div_duration_f32(self.since.0.elapsed()))
+    }
+}
+
+fn read(clock: libc::clockid_t) -> Option<Duration> {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it stores one `timespec`.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
