@@ -14,9 +14,6 @@ use std::{
     ptr::{NonNull, null_mut},
 };
 
-/// All of a connection's file, and the start of a table of keys.
-const RESERVED: usize = 256 << 10;
-
 /// The process's limit on the size of a file, which holds for these too.
 pub fn longest_file() -> usize {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
@@ -40,7 +37,8 @@ fn unlinked_file(name: &str) -> io::Result<OwnedFd> {
 }
 
 /// A zeroed file of `size` bytes that, where there are seals, nobody can shrink under a mapping.
-pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
+/// Where it is in `/dev/shm`, there is room for the first `reserved`.
+pub fn shared_memory(name: &str, size: usize, reserved: usize) -> io::Result<Private<OwnedFd>> {
     // The kernel would refuse it with a signal that ends the process.
     if size > longest_file() {
         return Err(Errno::FBIG.into());
@@ -52,7 +50,7 @@ pub fn shared_memory(name: &str, size: usize) -> io::Result<Private<OwnedFd>> {
         // is better found now than by a `SIGBUS`.
         Err(Errno::INVAL | Errno::PERM) => {
             let reserved =
-                fs::fallocate(&file, FallocateFlags::empty(), 0, size.min(RESERVED) as u64);
+                fs::fallocate(&file, FallocateFlags::empty(), 0, size.min(reserved) as u64);
             if reserved == Err(Errno::NOSPC) {
                 return Err(io::Error::other(
                     "/dev/shm is full; make room there, or use dapl-tcp",

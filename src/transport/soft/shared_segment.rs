@@ -13,6 +13,8 @@ use std::{
 
 /// Peers may write only below this. It is a multiple of every page size.
 const KEYS_OFFSET: usize = 1 << 16;
+/// The front, and the start of the table.
+const RESERVED: usize = 256 << 10;
 const SIZE: usize = size_for(MOST_ENTRIES);
 
 const fn size_for(entries: usize) -> usize {
@@ -46,7 +48,7 @@ impl SharedSegment {
         while size_for(entries) > limit && entries > FIRST_ENTRIES {
             entries /= 2;
         }
-        let file = shared_memory("dapl-adapter", size_for(entries))?;
+        let file = shared_memory("dapl-adapter", size_for(entries), RESERVED)?;
         let mapping = Mapping::shared(&file, KEYS_OFFSET..=SIZE, SIZE)?;
         Ok((Self { mapping, entries }, file))
     }

@@ -29,7 +29,7 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
         let ring = Arc::new(Ring::default());
         let far = ring.clone();
         let writing = thread::spawn(move || {
-            let mut writer = Writer::<LINES>::new(SALT);
+            let mut writer = Writer::new(SALT, LINES);
             for (number, lines) in RECORDS.into_iter().enumerate() {
                 while !writer.await_room(lines, &far.progress) {
                     thread::yield_now();
@@ -41,7 +41,7 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
                 writer.publish(&far.stamps[writer.line()], lines);
             }
         });
-        let mut reader = Reader::<LINES>::new(SALT);
+        let mut reader = Reader::new(SALT, LINES);
         for (number, lines) in RECORDS.into_iter().enumerate() {
             while !reader.is_ready(&ring.stamps[reader.line()]) {
                 thread::yield_now();
@@ -62,14 +62,14 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
 fn assert_never_left_waiting(
     taken: usize,
     is_marked: bool,
-    waits: fn(&mut Writer<16>, &ReadPosition) -> bool,
+    waits: fn(&mut Writer, &ReadPosition) -> bool,
 ) {
     loom::model(move || {
-        let (progress, mut writer) = (Arc::new(ReadPosition::default()), Writer::new(SALT));
+        let (progress, mut writer) = (Arc::new(ReadPosition::default()), Writer::new(SALT, 16));
         (0..16).for_each(|_| writer.publish(&AtomicU64::new(0), 1));
         let far = progress.clone();
         let reading = thread::spawn(move || {
-            let mut reader = Reader::<16>::new(SALT);
+            let mut reader = Reader::new(SALT, 16);
             let told = (0..taken).filter(|_| reader.release(1, is_marked, &far));
             told.count() != 0
         });

@@ -22,7 +22,7 @@ struct Shared {
 
 impl Shared {
     /// Returns whether the adapter is woken through the socket.
-    fn send(&self, writer: &mut Writer<2>) -> bool {
+    fn send(&self, writer: &mut Writer) -> bool {
         writer.publish(&self.stamps[writer.line()], 1);
         self.watched.needs_doorbell()
             && (self.doorbell.ring(5) || self.watched.is_urgent())
@@ -31,7 +31,7 @@ impl Shared {
 
     /// How many records a look at the ring finds.
     fn look(&self) -> usize {
-        let (mut reader, progress) = (Reader::<2>::new(0), Default::default());
+        let (mut reader, progress) = (Reader::new(0, 2), Default::default());
         let mut take = |stamp| {
             reader
                 .is_ready(stamp)
@@ -61,7 +61,7 @@ fn a_record_sent_as_polling_stops_is_found_or_wakes_the_adapter() {
                 shared.watched.set(Attention::Polled);
             }
             let far = shared.clone();
-            let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
+            let sender = thread::spawn(move || far.send(&mut Writer::new(0, 2)));
             shared.doorbell.set_polling(false);
             let mut found = 0;
             if is_watched {
@@ -83,7 +83,7 @@ fn a_record_sent_as_its_ring_is_handed_over_is_found_or_wakes_the_adapter() {
             shared.doorbell.set_polling(true);
             shared.watched.set(before);
             let far = shared.clone();
-            let sender = thread::spawn(move || far.send(&mut Writer::new(0)));
+            let sender = thread::spawn(move || far.send(&mut Writer::new(0, 2)));
             shared.watched.set(Attention::Urgent);
             let found = shared.look();
             let is_woken = sender.join().unwrap();
@@ -95,7 +95,7 @@ fn a_record_sent_as_its_ring_is_handed_over_is_found_or_wakes_the_adapter() {
 #[test]
 fn a_record_that_sends_no_wake_up_is_found_by_the_one_before() {
     loom::model(|| {
-        let (shared, mut writer) = (Arc::new(Shared::default()), Writer::new(0));
+        let (shared, mut writer) = (Arc::new(Shared::default()), Writer::new(0, 2));
         assert!(shared.send(&mut writer));
         let far = shared.clone();
         let sender = thread::spawn(move || far.send(&mut writer));

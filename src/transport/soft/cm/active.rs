@@ -255,7 +255,7 @@ impl SocketCm {
         let Some(process) = connected.and_then(|()| greeting::trusted_peer(&socket)) else {
             return Ok(None);
         };
-        let (channel, file) = Channel::create()?;
+        let (channel, file) = self.create_channel(soft)?;
         introduce(soft, call.qp, &channel);
         let files: Vec<_> = self
             .segment_file

@@ -24,7 +24,7 @@ use std::{
 };
 
 /// Of the hello's tail, the shared segment and the channel. The magic and this number never move.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const MAGIC: &[u8; 8] = b"dapl-shm";
 const HELLO: usize = 28;
 

@@ -8,7 +8,7 @@ use crate::{
         engine::{MOST_RESPONSES, READ_DEPTH},
         link::AnyLink,
         shared_segment::SharedSegment,
-        shm::{Channel, ShmLink},
+        shm::{Channel, RingSize, ShmLink},
         tcp::{self, TcpLink},
     },
 };
@@ -16,9 +16,12 @@ use socket2::Socket;
 use std::{
     io,
     net::SocketAddr,
-    os::fd::AsFd,
+    os::fd::{AsFd, OwnedFd},
     sync::{Arc, Weak},
 };
+
+/// An adapter's first connections get large rings, which would be too much for all of a large job's.
+const LARGE_RINGS: usize = 16;
 
 /// Soft-iWARP can answer one with an earlier read's data. Adapters ask for CRCs, which Soft-iWARP
 /// only agrees to, and this library is known by its depths.
@@ -37,6 +40,13 @@ pub fn introduce(soft: &mut Soft, qp: usize, channel: &Channel) {
 }
 
 impl SocketCm {
+    /// Large rings only save time, so where a limit refuses them there are small ones.
+    pub(super) fn create_channel(&self, soft: &Soft) -> io::Result<(Channel, Private<OwnedFd>)> {
+        let is_early = soft.doorbell_links + self.attempts.len() < LARGE_RINGS;
+        let large = is_early.then(|| Channel::create(RingSize::LARGE).ok());
+        (large.flatten()).map_or_else(|| Channel::create(RingSize::SMALL), Ok)
+    }
+
     /// Maps a peer's shared segment once, however many connections lead to it.
     fn peer_segment(&mut self, file: impl AsFd) -> io::Result<Arc<SharedSegment>> {
         let inode = rustix::fs::fstat(&file)?.st_ino;

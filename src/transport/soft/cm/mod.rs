@@ -6,7 +6,7 @@ mod links;
 mod mpa;
 mod passive;
 
-use super::{Soft, datagram::ud_qp_num, limits, shared_segment::SharedSegment, shm::Channel};
+use super::{Soft, datagram::ud_qp_num, limits, shared_segment::SharedSegment, shm::RingSize};
 use crate::{
     adapter::{Adapter, Api, TransportKind},
     error::{Error, Result},
@@ -101,7 +101,7 @@ impl Subject {
 pub fn open(adapter: &Adapter, api: Api, reactor: Arc<Reactor>) -> Result<Opened<Soft>> {
     let (address, _) = host::software_address(adapter.device.as_deref())?;
     let mut shares_memory = adapter.transport != TransportKind::Tcp;
-    if shares_memory && sys::longest_file() < Channel::FILE_SIZE {
+    if shares_memory && sys::longest_file() < RingSize::SMALL.file_size() {
         shares_memory = false;
         log::warn!(
             "adapter {}: the limit on file size is too low for shared memory, so local peers use \

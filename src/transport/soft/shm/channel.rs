@@ -2,7 +2,7 @@
 
 use super::{
     doorbell::{Watched, Woken},
-    ring::{ReadPosition, Reader, Writer},
+    ring::{Apart, ReadPosition, Reader, Writer},
     vm_copy::{SplitCopy, VmCopy},
 };
 use crate::{
@@ -17,19 +17,43 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed},
+        },
     },
 };
 
 pub const LINE: usize = 64;
-pub const RING_LINES: usize = 704;
-/// Short enough that the reader copies one record while the writer copies the next.
-const RECORD_LINES: usize = 64;
-pub const RECORD_PAYLOAD: u32 = (RECORD_LINES * LINE - size_of::<Header>()) as u32;
-
 const RINGS_OFFSET: usize = 4096;
-const RING_SIZE: usize = (RING_LINES + RECORD_LINES) * LINE;
-const SIZE: usize = RINGS_OFFSET + 2 * RING_SIZE;
+
+/// The size of a connection's rings, which its active end chooses.
+#[derive(Clone, Copy)]
+pub struct RingSize {
+    lines: usize,
+    /// Of the longest record. The reader copies one while the writer copies the next, but each
+    /// costs it a cache miss or two that nothing hides.
+    record_lines: usize,
+}
+
+impl RingSize {
+    pub const SMALL: Self = Self {
+        lines: 704,
+        record_lines: 64,
+    };
+    pub const LARGE: Self = Self {
+        lines: 4096,
+        record_lines: 512,
+    };
+
+    const fn bytes(self) -> usize {
+        (self.lines + self.record_lines) * LINE
+    }
+
+    pub const fn file_size(self) -> usize {
+        RINGS_OFFSET + 2 * self.bytes()
+    }
+}
 
 const LAST: u32 = 1 << 8;
 /// The payload is the address of the data, in the writer's memory.
@@ -59,6 +83,8 @@ pub struct Side {
     pub vm_copy: VmCopy,
     /// A copy into its memory that it asks the other end to make.
     pub split_copy: SplitCopy,
+    /// The sizes of large message that it would rather take through the ring.
+    pub ring_sizes: Apart<AtomicU32>,
 }
 
 #[repr(C)]
@@ -105,10 +131,14 @@ impl Header {
 
     /// The frame, and whether it is a rendezvous. Each field is read once, for the peer could change it.
     #[inline(always)]
-    pub fn load(&self, RecordKind(kind): RecordKind) -> Result<(Frame, bool), TerminateCode> {
+    pub fn load(
+        &self,
+        RecordKind(kind): RecordKind,
+        room: Span,
+    ) -> Result<(Frame, bool), TerminateCode> {
         let length = self.length.load(Relaxed);
         let (op, solicited) = Op::from_code(kind as u8).ok_or(TerminateCode::OPCODE)?;
-        if kind & RENDEZVOUS == 0 && length > RECORD_PAYLOAD {
+        if kind & RENDEZVOUS == 0 && length as usize > room.length() {
             return Err(TerminateCode::MALFORMED);
         }
         let (key, address) = (self.key.load(Relaxed), self.address.load(Relaxed));
@@ -141,6 +171,8 @@ pub struct Channel {
     _mapping: Arc<Mapping>,
     ours: End,
     theirs: End,
+    ring_lines: usize,
+    record_payload: u32,
 }
 
 /// The parts of the mapping that one end writes.
@@ -156,30 +188,50 @@ unsafe impl Send for Channel {}
 unsafe impl Sync for Channel {}
 
 impl Channel {
-    pub const FILE_SIZE: usize = SIZE;
-
     /// For the active end. Returns it with the file for the passive end.
-    pub fn create() -> io::Result<(Self, Private<OwnedFd>)> {
-        let file = shared_memory("dapl-connection", SIZE)?;
-        Ok((Self::map(&file, [0, 1])?, file))
+    pub fn create(size: RingSize) -> io::Result<(Self, Private<OwnedFd>)> {
+        let file = shared_memory("dapl-connection", size.file_size(), size.file_size())?;
+        Ok((Self::map(&file, size, [0, 1])?, file))
     }
 
     pub fn join(file: impl AsFd) -> io::Result<Self> {
-        Self::map(file, [1, 0])
+        let size = match rustix::fs::fstat(&file)?.st_size as usize {
+            bytes if bytes == RingSize::LARGE.file_size() => RingSize::LARGE,
+            _ => RingSize::SMALL,
+        };
+        Self::map(file, size, [1, 0])
     }
 
-    fn map(file: impl AsFd, ends: [usize; 2]) -> io::Result<Self> {
+    fn map(file: impl AsFd, size: RingSize, ends: [usize; 2]) -> io::Result<Self> {
         const { assert!(2 * size_of::<Side>() <= RINGS_OFFSET) };
-        let mapping = Mapping::shared(file, SIZE..=SIZE, SIZE)?;
+        let bytes = size.file_size();
+        let mapping = Mapping::shared(file, bytes..=bytes, bytes)?;
         let [ours, theirs] = ends.map(|end| End {
             side: mapping.start().cast::<Side>().wrapping_add(end),
-            ring: mapping.start().wrapping_add(RINGS_OFFSET + end * RING_SIZE),
+            ring: mapping
+                .start()
+                .wrapping_add(RINGS_OFFSET + end * size.bytes()),
         });
         Ok(Self {
             _mapping: Arc::new(mapping),
             ours,
             theirs,
+            ring_lines: size.lines,
+            record_payload: (size.record_lines * LINE - size_of::<Header>()) as u32,
         })
+    }
+
+    /// The only ones to be used with it. Both ends have been introduced.
+    pub fn cursors(&self) -> (Writer, Reader) {
+        (
+            Writer::new(self.ours().salt.load(Acquire), self.ring_lines),
+            Reader::new(self.theirs().salt.load(Acquire), self.ring_lines),
+        )
+    }
+
+    #[inline(always)]
+    pub fn record_payload(&self) -> u32 {
+        self.record_payload
     }
 
     #[inline(always)]
@@ -194,15 +246,15 @@ impl Channel {
 
     /// The header of the next record to write, and the room after it.
     #[inline(always)]
-    pub fn outgoing(&self, writer: &Writer<RING_LINES>) -> (&Header, Span) {
-        // SAFETY: a writer's line is below its `LINES`.
-        unsafe { self.ours.record(writer.line()) }
+    pub fn outgoing(&self, writer: &Writer) -> (&Header, Span) {
+        // SAFETY: the writer is from `cursors`.
+        unsafe { self.ours.record(writer.line(), self.record_payload) }
     }
 
     #[inline(always)]
-    pub fn incoming(&self, reader: &Reader<RING_LINES>) -> (&Header, Span) {
-        // SAFETY: a reader's line is below its `LINES`.
-        unsafe { self.theirs.record(reader.line()) }
+    pub fn incoming(&self, reader: &Reader) -> (&Header, Span) {
+        // SAFETY: the reader is from `cursors`.
+        unsafe { self.theirs.record(reader.line(), self.record_payload) }
     }
 }
 
@@ -214,15 +266,15 @@ impl End {
     }
 
     /// # Safety
-    /// `line` is below `RING_LINES`.
+    /// `line` is in the ring, and `payload` is that of its longest record.
     #[inline(always)]
-    unsafe fn record(&self, line: usize) -> (&Header, Span) {
+    unsafe fn record(&self, line: usize, payload: u32) -> (&Header, Span) {
         // SAFETY: the slack after a ring keeps the longest record inside the mapping. A header
         // holds only atomics, and a payload is only ever copied.
         unsafe {
             let header = self.ring.add(line * LINE).cast::<Header>();
             let room = header.add(1).expose_provenance();
-            (&*header, Span::new(room, RECORD_PAYLOAD as usize))
+            (&*header, Span::new(room, payload as usize))
         }
     }
 }

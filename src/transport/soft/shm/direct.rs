@@ -17,7 +17,7 @@ use crate::transport::{
 use std::{io, sync::atomic::Ordering::*};
 
 /// Only x86 keeps the kernel's copies of successive pieces in order.
-pub const KERNEL_COPIES_IN_ORDER: bool = cfg!(target_arch = "x86_64");
+const KERNEL_COPIES_IN_ORDER: bool = cfg!(target_arch = "x86_64");
 
 impl ShmLink {
     /// Tries to read the peer's own mapping of the channel. That is refused under Yama or
@@ -44,7 +44,12 @@ impl ShmLink {
     /// Whether a message would have to wake the peer's event thread.
     #[inline]
     pub(super) fn peer_is_away(&self) -> bool {
-        self.reaches_peer && !self.peer_segment.front().doorbell.is_polling()
+        self.reaches_peer && !self.peer_is_polling()
+    }
+
+    #[inline]
+    fn peer_is_polling(&self) -> bool {
+        self.channel.theirs().watched.is_polled() || self.peer_segment.front().doorbell.is_polling()
     }
 
     /// Makes one copy, unless the peer has closed or `is_allowed` says no. 0 bytes means that.
@@ -131,13 +136,9 @@ impl ShmLink {
             // The message is to be dropped.
             [] => Ok(()),
             _ if frame.length as usize > LONGEST_COPY => Err(TerminateCode::MALFORMED.into()),
-            [target] if frame.op == Op::Write => {
-                let pieces = with_ordered_tail(targets, target.address() as u64, target.length());
-                self.pull(source, &pieces)
-            }
-            [target] if self.peer_segment.front().doorbell.is_polling() => {
-                self.pull_with_help(source, target)
-            }
+            // Its end must come through the ring.
+            _ if frame.op == Op::Write && frame.last => Err(TerminateCode::MALFORMED.into()),
+            [target] if self.peer_is_polling() => self.pull_with_help(source, target),
             _ => self.pull(source, targets),
         }
     }

@@ -101,7 +101,12 @@ impl Watched {
     #[inline]
     pub fn needs_doorbell(&self) -> bool {
         fence(Ordering::SeqCst);
-        self.0.load(Ordering::Relaxed) != Attention::Polled as u32
+        !self.is_polled()
+    }
+
+    #[inline]
+    pub fn is_polled(&self) -> bool {
+        self.0.load(Ordering::Relaxed) == Attention::Polled as u32
     }
 
     /// To be asked after ringing.

@@ -1,6 +1,6 @@
 //! A link whose ring holds given records, for the property tests and the fuzzer.
 
-use super::{Channel, Process, ShmLink};
+use super::{Channel, Process, RingSize, ShmLink};
 use crate::{
     sys::Private,
     transport::soft::{
@@ -20,7 +20,7 @@ use std::{
 
 /// Returns it with its peer.
 pub fn link_that_was_sent(frames: &[Damaged]) -> (AnyLink, Box<dyn Any>) {
-    let (channel, file) = Channel::create().unwrap();
+    let (channel, file) = Channel::create(RingSize::SMALL).unwrap();
     let channels = [Channel::join(&file).unwrap(), channel];
     let scope = Scope {
         pd: 0,

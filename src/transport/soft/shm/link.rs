@@ -1,9 +1,6 @@
 //! What the engine asks of a shared-memory link.
 
-use super::{
-    CLOSED, EXITED, EXITED_WITH_WORK, LateVmCopy, RECORDS_PER_TURN, ShmLink, TERMINATED,
-    channel::RECORD_PAYLOAD,
-};
+use super::{CLOSED, EXITED, EXITED_WITH_WORK, LateVmCopy, RECORDS_PER_TURN, ShmLink, TERMINATED};
 use crate::{
     sys::Readiness,
     transport::soft::{
@@ -21,7 +18,9 @@ impl Link for ShmLink {
     #[inline(always)]
     fn send(&mut self, message: &Frame, payload: &[Span]) -> Sent {
         match *payload {
-            [only] if message.length > RECORD_PAYLOAD => self.send_in_parts(&{ *message }, &[only]),
+            [only] if message.length > self.channel.record_payload() => {
+                self.send_in_parts(&{ *message }, &[only])
+            }
             [only] if self.write_record(message, false, std::iter::once(only)) => {
                 self.announce();
                 Sent::Done

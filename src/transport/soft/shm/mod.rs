@@ -10,8 +10,9 @@ mod peer;
 mod process;
 mod ring;
 mod vm_copy;
+mod way;
 
-pub use channel::Channel;
+pub use channel::{Channel, RingSize};
 pub use doorbell::{Attention, DOORBELL_BITS, Doorbell};
 pub use peer::LateVmCopy;
 pub use process::Process;
@@ -21,20 +22,24 @@ use super::{
     link::Link,
     message::{CloseReason, Frame, Op, Received, Sent, Sink, TerminateCode},
     shared_segment::SharedSegment,
-    span::{Span, Spans, subspans},
+    span::{ORDERED_TAIL, Span, Spans, subspans},
 };
 use crate::{
     sync::primitives,
     sys::{Private, prefetch_for_writing},
 };
-use channel::{LINE, RECORD_PAYLOAD, RING_LINES, RecordKind, lines_for};
+use channel::{LINE, RecordKind, lines_for};
 use peer::PeerProcess;
 use ring::{Reader, Writer};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::Socket;
-use std::sync::{Arc, atomic::Ordering::*};
+use std::{
+    sync::{Arc, atomic::Ordering::*},
+    time::Instant,
+};
+use way::{Way, Ways};
 
-/// From this size, one copy by the kernel beats two through the ring.
+/// From this size, one copy by the kernel may beat two through the ring.
 const RENDEZVOUS_FROM: usize = 64 << 10;
 /// Sooner for a read, whose asker is waiting and whose answerer copies half.
 const RESPONSE_RENDEZVOUS_FROM: usize = 32 << 10;
@@ -57,14 +62,19 @@ pub const WORK_LOST: &str =
 
 pub struct ShmLink {
     channel: Channel,
-    writer: Writer<RING_LINES>,
-    reader: Reader<RING_LINES>,
+    writer: Writer,
+    reader: Reader,
     peer: PeerProcess,
     peer_segment: Arc<SharedSegment>,
     reaches_peer: bool,
     /// How much of the current message is in the ring, and the mark after its last rendezvous.
     sent: u32,
     rendezvous: Option<u64>,
+    /// The way of the message that is being sent in parts.
+    way_out: Way,
+    /// When the large message that is arriving began to, its way and its length.
+    arrival: Option<(Instant, Way, u32)>,
+    ways: Ways,
     /// The writer's mark when the peer was last urged, or 0 once all that waited has left.
     urged_at: u64,
     is_mid_message: bool,
@@ -73,6 +83,13 @@ pub struct ShmLink {
     read_in_a_row: u64,
     /// What the closing of the socket means, unless the peer has set its close status.
     departure: Option<CloseReason>,
+}
+
+fn rendezvous_from(op: Op) -> usize {
+    match op {
+        Op::ReadResponse => RESPONSE_RENDEZVOUS_FROM,
+        _ => RENDEZVOUS_FROM,
+    }
 }
 
 impl Channel {
@@ -97,9 +114,10 @@ impl ShmLink {
         process: Process,
         may_copy: bool,
     ) -> Self {
+        let (writer, reader) = channel.cursors();
         let mut link = Self {
-            writer: Writer::new(channel.ours().salt.load(Acquire)),
-            reader: Reader::new(channel.theirs().salt.load(Acquire)),
+            writer,
+            reader,
             peer: PeerProcess {
                 process,
                 socket: Arc::new(socket),
@@ -110,6 +128,9 @@ impl ShmLink {
             reaches_peer: false,
             sent: 0,
             rendezvous: None,
+            way_out: Way::Ring,
+            arrival: None,
+            ways: Ways::default(),
             urged_at: 0,
             is_mid_message: false,
             written_in_a_row: 0,
@@ -132,23 +153,44 @@ impl ShmLink {
         self.reaches_peer
     }
 
+    /// Each end must allow it, so that either can turn it off.
+    fn may_rendezvous(&self) -> bool {
+        self.reaches_peer && self.channel.theirs().reaches_peer.load(Relaxed) != 0
+    }
+
+    /// A peer that is away would leave us with half a message in the ring.
+    fn way_of(&self, message: &Frame) -> Way {
+        let wanted = || {
+            Ways::wanted(
+                self.channel.theirs().ring_sizes.0.load(Relaxed),
+                message.length,
+            )
+        };
+        match message.length as usize >= rendezvous_from(message.op) && self.may_rendezvous() {
+            true if self.peer_is_away() => Way::Rendezvous,
+            true => wanted(),
+            false => Way::Ring,
+        }
+    }
+
     #[inline(never)]
     fn send_in_parts(&mut self, message: &Frame, payload: &[Span]) -> Sent {
-        // Each end must allow it, so that either can turn it off.
-        let may_rendezvous = self.reaches_peer
-            && self.channel.theirs().reaches_peer.load(Relaxed) != 0
-            && (message.op != Op::Write || direct::KERNEL_COPIES_IN_ORDER);
-        let rendezvous_from = match message.op {
-            Op::ReadResponse => RESPONSE_RENDEZVOUS_FROM,
-            _ => RENDEZVOUS_FROM,
-        };
+        if self.sent == 0 {
+            self.way_out = self.way_of(message);
+        }
+        // The end of a write goes through the ring, and so lands after all the rest.
+        let tail = ORDERED_TAIL * usize::from(message.op == Op::Write);
         let mut is_first = true;
         let sent = loop {
-            let next = subspans(payload, self.sent as usize, usize::MAX).next();
-            let rendezvous = next.filter(|span| may_rendezvous && span.length() >= rendezvous_from);
+            let body = ((message.length - self.sent) as usize).saturating_sub(tail);
+            let next = subspans(payload, self.sent as usize, body).next();
+            let rendezvous = next.filter(|span| {
+                self.way_out == Way::Rendezvous
+                    && span.length() + tail >= rendezvous_from(message.op)
+            });
             let frame = message.part(
                 self.sent,
-                rendezvous.map_or(RECORD_PAYLOAD, |span| {
+                rendezvous.map_or(self.channel.record_payload(), |span| {
                     span.length().min(vm_copy::LONGEST_COPY) as u32
                 }),
             );
@@ -261,7 +303,9 @@ impl ShmLink {
     pub fn receive_one(&mut self, sink: &mut impl Sink) -> Result<Received, CloseReason> {
         let kind = self.channel.incoming(&self.reader).0.kind();
         // The first two are each compiled for their one kind of record, which makes them shorter.
-        if let Some(kind) = kind.if_last_of(Op::Send) {
+        if self.is_mid_message {
+            self.take_record_slow(kind, sink)
+        } else if let Some(kind) = kind.if_last_of(Op::Send) {
             self.take_record(kind, sink)
         } else if let Some(kind) = kind.if_last_of(Op::Write) {
             self.take_record(kind, sink)
@@ -276,7 +320,24 @@ impl ShmLink {
         kind: RecordKind,
         sink: &mut impl Sink,
     ) -> Result<Received, CloseReason> {
-        self.take_record(kind, sink)
+        if !self.is_mid_message {
+            let (header, room) = self.channel.incoming(&self.reader);
+            let (frame, is_rendezvous) = header.load(kind, room)?;
+            let way = if is_rendezvous {
+                Way::Rendezvous
+            } else {
+                Way::Ring
+            };
+            self.arrival = (frame.reach as usize >= rendezvous_from(frame.op))
+                .then(|| (Instant::now(), way, frame.reach));
+        }
+        let received = self.take_record(kind, sink)?;
+        if let Some((start, way, length)) = self.arrival.take_if(|_| !self.is_mid_message)
+            && let Some(sizes) = self.ways.note(way, length, start.elapsed())
+        {
+            self.channel.ours().ring_sizes.0.store(sizes, Relaxed);
+        }
+        Ok(received)
     }
 
     #[inline(always)]
@@ -286,7 +347,7 @@ impl ShmLink {
         sink: &mut impl Sink,
     ) -> Result<Received, CloseReason> {
         let (header, room) = self.channel.incoming(&self.reader);
-        let (frame, rendezvous) = header.load(kind)?;
+        let (frame, rendezvous) = header.load(kind, room)?;
         if rendezvous {
             return self.take_rendezvous(&{ frame }, room, sink);
         }

@@ -2,7 +2,7 @@
 //!
 //! A record starts with a stamp, which is stored last: the reader watches the very line that the
 //! message is in. The stamp is the record's position plus a random salt, so what an earlier lap
-//! left there cannot pass for it. A record never wraps: it may run past line `LINES`, into slack.
+//! left there cannot pass for it. A record never wraps: it may run past the last line, into slack.
 
 use super::primitives::{AtomicU64, Ordering, fence};
 
@@ -22,19 +22,22 @@ pub struct ReadPosition {
 pub struct Apart<T>(pub T);
 
 #[derive(Clone, Copy)]
-struct Cursor<const LINES: usize> {
+struct Cursor {
     position: u64,
     line: usize,
     salt: u64,
+    /// Of the whole ring.
+    lines: usize,
 }
 
-impl<const LINES: usize> Cursor<LINES> {
-    fn new(salt: u64) -> Self {
+impl Cursor {
+    fn new(salt: u64, lines: usize) -> Self {
         // Never 0, which is what a new ring holds.
         Self {
             position: 0,
             line: 0,
             salt: salt >> 2 | 1 << 63,
+            lines,
         }
     }
 
@@ -46,10 +49,10 @@ impl<const LINES: usize> Cursor<LINES> {
     #[inline]
     fn after(self, lines: usize) -> Self {
         let (step, line) = match self.line + lines {
-            line if line < LINES => (lines, line),
+            line if line < self.lines => (lines, line),
             _ => {
                 std::hint::cold_path();
-                (LINES - self.line, 0)
+                (self.lines - self.line, 0)
             }
         };
         Self {
@@ -60,17 +63,17 @@ impl<const LINES: usize> Cursor<LINES> {
     }
 }
 
-pub struct Writer<const LINES: usize> {
-    cursor: Cursor<LINES>,
+pub struct Writer {
+    cursor: Cursor,
     /// `ReadPosition::taken` as last seen. Looking costs a cache miss.
     taken: u64,
     is_full: bool,
 }
 
-impl<const LINES: usize> Writer<LINES> {
-    pub fn new(salt: u64) -> Self {
+impl Writer {
+    pub fn new(salt: u64, lines: usize) -> Self {
         Self {
-            cursor: Cursor::new(salt),
+            cursor: Cursor::new(salt, lines),
             taken: 0,
             is_full: false,
         }
@@ -126,16 +129,17 @@ impl<const LINES: usize> Writer<LINES> {
     #[inline(always)]
     pub fn await_room(&mut self, lines: usize, progress: &ReadPosition) -> bool {
         // A record that runs into the slack needs fewer, which only the long way works out.
-        let has_room = self.cursor.position + lines as u64 <= self.taken.wrapping_add(LINES as u64);
+        let end = self.taken.wrapping_add(self.cursor.lines as u64);
+        let has_room = self.cursor.position + lines as u64 <= end;
         has_room && !self.is_full || self.look_for_room(lines, progress)
     }
 
     #[inline(never)]
     fn look_for_room(&mut self, lines: usize, progress: &ReadPosition) -> bool {
-        let needed = self.cursor.after(lines).position;
-        let needed = needed.saturating_sub(LINES as u64);
+        let all = self.cursor.lines as u64;
+        let needed = self.cursor.after(lines).position.saturating_sub(all);
         if self.is_full || !self.has_passed(needed, progress) {
-            let half_empty = self.cursor.position.saturating_sub(LINES as u64 / 2);
+            let half_empty = self.cursor.position.saturating_sub(all / 2);
             self.is_full = !self.await_mark(needed.max(half_empty), progress);
         }
         !self.is_full
@@ -146,30 +150,36 @@ impl<const LINES: usize> Writer<LINES> {
     pub fn publish(&mut self, stamp: &AtomicU64, lines: usize) {
         stamp.store(self.cursor.stamp(), Ordering::Release);
         self.cursor = self.cursor.after(lines);
-        debug_assert!(self.cursor.position <= self.taken.saturating_add(LINES as u64));
+        debug_assert!(self.cursor.position <= self.taken.saturating_add(self.cursor.lines as u64));
     }
 }
 
-pub struct Reader<const LINES: usize>(Cursor<LINES>);
+pub struct Reader {
+    cursor: Cursor,
+    stride: u64,
+}
 
-impl<const LINES: usize> Reader<LINES> {
-    pub fn new(salt: u64) -> Self {
-        Self(Cursor::new(salt))
+impl Reader {
+    pub fn new(salt: u64, lines: usize) -> Self {
+        Self {
+            cursor: Cursor::new(salt, lines),
+            stride: lines.next_power_of_two().div_ceil(8) as u64,
+        }
     }
 
     #[inline(always)]
     pub fn line(&self) -> usize {
-        self.0.line
+        self.cursor.line
     }
 
     pub fn position(&self) -> u64 {
-        self.0.position
+        self.cursor.position
     }
 
     /// Whether a record is at `line`, whose first word is `stamp`.
     #[inline(always)]
     pub fn is_ready(&self, stamp: &AtomicU64) -> bool {
-        stamp.load(Ordering::Acquire) == self.0.stamp()
+        stamp.load(Ordering::Acquire) == self.cursor.stamp()
     }
 
     /// Gives the record's lines back. Returns whether the writer must be told.
@@ -178,17 +188,19 @@ impl<const LINES: usize> Reader<LINES> {
     /// record (`is_marked`), and once in each stride, of which it waits for several.
     #[inline(always)]
     pub fn release(&mut self, lines: usize, is_marked: bool, progress: &ReadPosition) -> bool {
-        let stride = const { LINES.next_power_of_two().div_ceil(8) as u64 };
-        let before = self.0.position;
-        self.0 = self.0.after(lines);
-        progress.taken.0.store(self.0.position, Ordering::Release);
-        (is_marked || before ^ self.0.position >= stride) && self.is_awaited(progress)
+        let before = self.cursor.position;
+        self.cursor = self.cursor.after(lines);
+        progress
+            .taken
+            .0
+            .store(self.cursor.position, Ordering::Release);
+        (is_marked || before ^ self.cursor.position >= self.stride) && self.is_awaited(progress)
     }
 
     #[inline(never)]
     fn is_awaited(&self, progress: &ReadPosition) -> bool {
         fence(Ordering::SeqCst);
-        (1..=self.0.position).contains(&progress.awaited.0.load(Ordering::Relaxed))
+        (1..=self.cursor.position).contains(&progress.awaited.0.load(Ordering::Relaxed))
             && progress.awaited.0.swap(0, Ordering::AcqRel) != 0
     }
 }
