@@ -7,6 +7,7 @@ mod cm;
 mod datagram;
 mod engine;
 mod expiry;
+mod gathering;
 mod keys;
 mod limits;
 mod link;
@@ -77,6 +78,7 @@ pub struct Soft {
     rendezvous_qps: Vec<usize>,
     late_copies: Vec<Arc<shm::LateVmCopy>>,
     polling: polling::Polling,
+    gathering: gathering::Gathering,
     is_on_standby: bool,
     standby_policy: standby_policy::StandbyPolicy,
     traffic: u64,
@@ -117,6 +119,7 @@ impl Soft {
             rendezvous_qps: Vec::new(),
             late_copies: Vec::new(),
             polling: polling::Polling::default(),
+            gathering: gathering::Gathering::default(),
             is_on_standby: false,
             standby_policy: standby_policy::StandbyPolicy::default(),
             traffic: 0,
@@ -205,6 +208,7 @@ impl Transport for Soft {
 
     /// Takes what has arrived, as a device would have, and tells peers whether anything is left.
     fn announce_exit(&mut self) {
+        self.end_burst();
         self.catch_up();
         self.hand_over();
         for (_, qp) in &self.qps {

@@ -244,6 +244,7 @@ impl Soft {
 
     #[inline(never)]
     fn poll_sockets(&mut self) {
+        self.end_burst();
         let favourite = self
             .polling
             .favourite

@@ -95,6 +95,9 @@ impl QpOps for Soft {
         if let Opcode::Datagram(to) = request.opcode {
             return self.post_datagram(index, to, &{ request });
         }
+        if self.socket_links != 0 && self.is_on_standby {
+            self.gather(index, &{ request });
+        }
         let qp = &mut self.qps[index];
         // With no link it has just ended, and `objects` is about to flush it.
         let Some(link) = &mut qp.link else {

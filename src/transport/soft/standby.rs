@@ -79,6 +79,7 @@ impl Soft {
     pub(super) fn end_standby(&mut self) {
         self.standby_policy.note_wait();
         if self.is_on_standby {
+            self.end_burst();
             self.set_standby(false);
             self.stop_watching();
         }

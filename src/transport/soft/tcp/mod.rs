@@ -58,19 +58,22 @@ struct SocketWriter {
     /// Something was written since the peer was last seen to have it all.
     unconfirmed: bool,
     written: u64,
+    /// The kernel may hold the next write back, for more is coming.
+    holds_next: bool,
 }
 
 impl Stream for SocketWriter {
     #[inline]
     fn write(&mut self, spans: &[Span]) -> usize {
         self.unconfirmed = true;
-        let count = socket::send(&self.socket, spans).unwrap_or_else(|error| {
-            if error != Errno::AGAIN {
-                self.failure.get_or_insert(error);
-                self.hung_up = true;
-            }
-            0
-        });
+        let count = socket::send(&self.socket, spans, std::mem::take(&mut self.holds_next))
+            .unwrap_or_else(|error| {
+                if error != Errno::AGAIN {
+                    self.failure.get_or_insert(error);
+                    self.hung_up = true;
+                }
+                0
+            });
         self.written += count as u64;
         count
     }
@@ -115,6 +118,7 @@ impl TcpLink {
                 failure: None,
                 unconfirmed: false,
                 written: 0,
+                holds_next: false,
             },
             framer: Framer::new(crc, payload.min(wire::LONGEST_PAYLOAD)),
             deframer: Deframer::new(crc),
@@ -125,6 +129,17 @@ impl TcpLink {
             read: 0,
             refused: None,
         }
+    }
+
+    /// The next write waits in the kernel for another, or for `release`.
+    pub fn set_holds_next(&mut self, holds: bool) {
+        self.output.holds_next = holds;
+    }
+
+    pub fn release(&mut self) {
+        self.output.holds_next = false;
+        // Setting it again sends what is waiting.
+        let _ = self.socket().set_tcp_nodelay(true);
     }
 
     /// What to ask `poll` about, which unlike our epoll reports a state and not a change.

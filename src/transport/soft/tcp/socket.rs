@@ -29,26 +29,28 @@ pub fn tune(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
     socket.set_tcp_nodelay(true)
 }
 
-fn exchange(call: libc::c_long, socket: &Socket, spans: &[Span]) -> Result<usize, Errno> {
+fn exchange(
+    call: libc::c_long,
+    socket: &Socket,
+    spans: &[Span],
+    flags: SendFlags,
+) -> Result<usize, Errno> {
     // SAFETY: a zeroed `msghdr` is valid. Spans have the layout of `iovec`, and allow this use.
     let count = unsafe {
         let mut header: libc::msghdr = std::mem::zeroed();
         (header.msg_iov, header.msg_iovlen) = (spans.as_ptr().cast_mut().cast(), spans.len() as _);
-        libc::syscall(
-            call,
-            socket.as_raw_fd(),
-            &raw mut header,
-            libc::MSG_NOSIGNAL,
-        )
+        libc::syscall(call, socket.as_raw_fd(), &raw mut header, flags.bits())
     };
     usize::try_from(count)
         .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
 
 #[inline]
-pub fn send(socket: &Socket, spans: &[Span]) -> Result<usize, Errno> {
+pub fn send(socket: &Socket, spans: &[Span], has_more: bool) -> Result<usize, Errno> {
+    let mut flags = SendFlags::NOSIGNAL;
+    flags.set(SendFlags::MORE, has_more);
     let [span] = spans else {
-        return exchange(libc::SYS_sendmsg, socket, spans);
+        return exchange(libc::SYS_sendmsg, socket, spans, flags);
     };
     // SAFETY: the span is valid for the call, and only the kernel reads it.
     let bytes = unsafe {
@@ -57,7 +59,7 @@ pub fn send(socket: &Socket, spans: &[Span]) -> Result<usize, Errno> {
             span.length(),
         )
     };
-    rustix::net::send(socket, bytes, SendFlags::NOSIGNAL)
+    rustix::net::send(socket, bytes, flags)
 }
 
 /// Appends to `buffer`, within its capacity.
@@ -89,7 +91,7 @@ pub fn receive_in_place(
             extra.min(spare.len()),
         )
     });
-    let count = exchange(libc::SYS_recvmsg, socket, &spans)?;
+    let count = exchange(libc::SYS_recvmsg, socket, &spans, SendFlags::empty())?;
     // SAFETY: the kernel has written that many bytes of the spare capacity.
     unsafe { buffer.set_len(buffer.len() + count.saturating_sub(in_place)) };
     Ok(count)
