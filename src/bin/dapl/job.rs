@@ -162,7 +162,7 @@ impl Job {
     /// Intel MPI's own values suit InfiniBand. `docs/configuration.md` gives the reasons for these.
     fn tune_for(&mut self, transport: TransportKind) {
         let (threshold, spins) = match transport {
-            TransportKind::Tcp => ("131072", "8"),
+            TransportKind::Tcp => ("200000", "8"),
             _ => ("65000", "16"),
         };
         let rivals = &[
@@ -173,18 +173,13 @@ impl Job {
         self.set_defaults(&[("I_MPI_DAPL_DIRECT_COPY_THRESHOLD", threshold, rivals)]);
 
         let size = |name| self.value(name)?.to_str()?.parse::<u64>().ok();
-        // A buffer holds the longest message that is copied, and its header, within reason.
-        let buffer_size = match size("I_MPI_DAPL_DIRECT_COPY_THRESHOLD") {
-            Some(..=65000) => "65152",
-            _ => "131200",
-        };
         let ranks =
             launcher::ranks(&self.command).or(JOB_SIZE_VARIABLES.into_iter().find_map(size));
         if ranks.is_none_or(|ranks| ranks <= MOST_RANKS_FOR_LARGE_BUFFERS) {
             self.set_defaults(&[
                 (
                     "I_MPI_DAPL_BUFFER_SIZE",
-                    buffer_size,
+                    "65152",
                     &["I_MPI_RDMA_BUFFER_SIZE", "I_MPI_RDMA_VBUF_TOTAL_SIZE"],
                 ),
                 (
@@ -194,6 +189,13 @@ impl Job {
                 ),
             ]);
         }
+        // A rank with a core of its own has nobody to yield to.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        let spins = if ranks.is_some_and(|ranks| ranks <= cores) {
+            "250"
+        } else {
+            spins
+        };
         // It would govern another fabric too.
         if self.value("I_MPI_FABRICS").is_some_and(|it| it == "dapl") {
             self.set_defaults(&[("I_MPI_SPIN_COUNT", spins, &["I_MPI_WAIT_MODE"])]);
