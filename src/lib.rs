@@ -14,4 +14,5 @@ pub mod settings;
 mod status_names;
 pub mod sync;
 pub mod sys;
+pub mod table;
 pub mod transport;
