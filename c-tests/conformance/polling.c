@@ -5,8 +5,8 @@
 
 /* In bytes. Each is tried with its two neighbours. */
 static const size_t boundaries[] = {
-    /* shm: a record, two, a full ring, a loan and the longest copy. */
-    4064, 2 * 4064, 11 * 4064, 44 * KIB, 64 * KIB, 8 * MIB,
+    /* shm: a record, two, a full ring, a rendezvous and the longest copy; a large ring's record, and all of it. */
+    4064, 2 * 4064, 11 * 4064, 44 * KIB, 64 * KIB, 8 * MIB, 32736, 256 * KIB,
     /* tcp: a copied payload, one read in place, the inbox, a frame, two, and one call's frames. */
     2048, 4096, 16 * KIB + 256, 64704, 2 * 64704, 36 * 64704};
 
@@ -106,7 +106,7 @@ TEST(any_evd_will_do_for_polling) {
     part(peer);
 }
 
-/* More than a ring holds, and too little to lend. */
+/* More than a small ring holds, and too little for a rendezvous. */
 enum { OVERFLOWING = 60000 };
 
 static void overflow_the_ring(struct peer parent) {
@@ -128,6 +128,7 @@ static void overflow_the_ring_in_pieces(struct peer parent) {
 }
 
 static void stop_polling_before(void (*writer)(struct peer)) {
+    setenv("DAPL_SHM_LARGE_RINGS", "0", true);
     struct peer peer = start_writer(writer, HOUR);
     /* So that the event thread is not still at work on the connection's set-up, and takes some by chance. */
     usleep(QUIET);
@@ -205,6 +206,33 @@ TEST(the_library_learns_that_a_program_watches_memory_after_polling) {
     }
     part(peer);
     CHECK(lines_logged("waited for the standby check") < ROUNDS / 10);
+}
+
+enum { FULL = 8128 };
+
+/* As Intel MPI cuts a message. */
+static void write_in_pieces(size_t size) {
+    for (size_t at = 0; at < size; at += FULL) {
+        size_t piece = size - at < FULL ? size - at : FULL;
+        OK(post_write(end, local(memory, at, piece), remote(&theirs, at, piece), at, DAT_COMPLETION_SUPPRESS_FLAG));
+    }
+}
+
+static void end_on_a_full_piece(struct peer parent) {
+    open_end(parent, connect_to);
+    for (int round = 0; round < 5; round++, poll_for_a_while(end->requests)) write_in_pieces(FULL + 100);
+    compose(2 * FULL);
+    write_in_pieces(2 * FULL);
+    meet(parent);
+    meet(parent);
+}
+
+/* On tcp the kernel has been told that more is coming. */
+TEST(a_piece_that_turns_out_to_be_the_last_leaves_with_no_further_call) {
+    struct peer peer = start_writer(end_on_a_full_piece, "1");
+    meet(peer);
+    watch_the_last_byte(2 * FULL);
+    part(peer);
 }
 
 static void connect_twice(struct peer parent) {

@@ -21,6 +21,7 @@ host() {
         check "$adapter: dlclose and dlopen again" "$BUILD/reload" "$adapter"
     done
     suite "shm with cross-process copy forbidden" "$BUILD/forbid-copy" "$BUILD/conformance" shm
+    DAPL_SHM_LARGE_RINGS=0 suite "shm with small rings" "$BUILD/conformance" shm '^(freed_memory|lanes|p|rdma|send)'
     suite "shm on the system calls of Linux 3.10" "$BUILD/old-kernel" "$BUILD/conformance" shm
     check "there a full /dev/shm is an error" exits 1 "/dev/shm is full" unshare --mount sh -c \
         "mount -t tmpfs -o size=64k none /dev/shm && $BUILD/old-kernel $BUILD/transfer dapl-shm"

@@ -17,6 +17,8 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
     pub direct_copy: bool,
+    /// An adapter's first connections get large rings, which would be too much for all of a large job's.
+    pub large_rings: usize,
     /// Whether we ask for CRCs on `tcp`. They are used if either side does.
     pub crc: bool,
     /// For how long a connect goes on trying, on a network that has worked.
@@ -31,6 +33,7 @@ impl Settings {
             peer_timeout: given.or(outage).unwrap_or(USUAL_PEER_TIMEOUT),
             connect_timeout: given.unwrap_or(USUAL_PEER_TIMEOUT),
             handshake_timeout: settings::milliseconds("DAPL_HANDSHAKE_TIMEOUT_MS", 10_000),
+            large_rings: settings::number("DAPL_SHM_LARGE_RINGS", 0..=65536).unwrap_or(16) as usize,
             direct_copy: settings::number("DAPL_SHM_DIRECT_COPY", 0..=1) != Some(0),
             crc: settings::number("DAPL_TCP_CRC", 0..=1) == Some(1),
             outage: outage.map_or(Duration::ZERO, |outage| given.unwrap_or(outage)),

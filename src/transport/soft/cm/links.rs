@@ -20,9 +20,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-/// An adapter's first connections get large rings, which would be too much for all of a large job's.
-const LARGE_RINGS: usize = 16;
-
 /// Soft-iWARP can answer one with an earlier read's data. Adapters ask for CRCs, which Soft-iWARP
 /// only agrees to, and this library is known by its depths.
 fn answers_empty_reads(theirs: &Mpa, we_ask_for_crc: bool) -> bool {
@@ -42,7 +39,7 @@ pub fn introduce(soft: &mut Soft, qp: usize, channel: &Channel) {
 impl SocketCm {
     /// Large rings only save time, so where a limit refuses them there are small ones.
     pub(super) fn create_channel(&self, soft: &Soft) -> io::Result<(Channel, Private<OwnedFd>)> {
-        let is_early = soft.doorbell_links + self.attempts.len() < LARGE_RINGS;
+        let is_early = soft.doorbell_links + self.attempts.len() < soft.settings.large_rings;
         let large = is_early.then(|| Channel::create(RingSize::LARGE).ok());
         (large.flatten()).map_or_else(|| Channel::create(RingSize::SMALL), Ok)
     }
