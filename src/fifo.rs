@@ -112,8 +112,8 @@ impl<T: Copy> Fifo<T> {
         let place = self.tail;
         // SAFETY: it is before the limit.
         unsafe {
-            self.tail = place.add(1);
             place.write(item);
+            self.tail = place.add(1);
         }
     }
 
@@ -173,8 +173,11 @@ impl<T: Copy> Fifo<T> {
 
     #[inline(always)]
     pub fn as_slice(&self) -> &[T] {
-        // SAFETY: these are the items.
-        unsafe { slice::from_raw_parts(self.head, self.len()) }
+        // SAFETY: these are the items, and no vector's pointer is null.
+        unsafe {
+            std::hint::assert_unchecked(!self.head.is_null());
+            slice::from_raw_parts(self.head, self.len())
+        }
     }
 
     pub fn as_mut_slice(&mut self) -> &mut [T] {

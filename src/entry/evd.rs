@@ -8,7 +8,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{self, IaGuard, Kind},
+    objects::{self, Handle, Ia, IaGuard, Kind},
     transport::Transport,
 };
 use std::hint::cold_path;
@@ -114,44 +114,72 @@ pub fn evd_dequeue<T: Transport, C: Call>(evd: Raw, event: Out<DAT_EVENT>) -> DA
 pub fn dequeue<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> DAT_RETURN {
     let Ok(fields) = event.fields(2) else {
         cold_path();
-        return dequeue_slow::<T, C>(None, evd, event);
+        return dequeue_elsewhere::<T, C>(evd, event);
     };
-    let Some((mut guard, handle)) = evd.try_lock::<T>(Kind::Evd) else {
-        cold_path();
-        return dequeue_slow::<T, C>(None, evd, event);
-    };
-    let status = match &mut guard.ia {
-        Some(ia) => ia.dequeue(
-            handle,
+    if let Some(mut entered) = evd.try_lock::<T, _>() {
+        let (ia, evd) = entered.parts();
+        let status = ia.dequeue(
+            evd,
             #[inline(always)]
             |evd, completion| fields.set_completion(for_c(evd), completion),
-        ),
-        None => Err(handle),
-    };
-    status.unwrap_or_else(|evd| dequeue_slow::<T, C>(Some(guard), evd.into(), event))
+        );
+        return status.unwrap_or_else(|evd| dequeue_held::<T, C>(entered.into_guard(), evd, event));
+    }
+    cold_path();
+    dequeue_elsewhere::<T, C>(evd, event)
+}
+
+#[inline(always)]
+fn take<T: Transport>(ia: &mut Ia<T>, index: usize, mut event: Out<impl CEvent>) -> Result<()> {
+    let event = event.fields(2)?;
+    let found = ia.dequeue_slow(index)?;
+    event.set(ia, for_c(ia.evds[index].handle), found);
+    Ok(())
 }
 
 #[inline(never)]
-fn dequeue_slow<T: Transport, C: Call>(
-    locked: Option<IaGuard<T>>,
-    evd: Raw,
+fn dequeue_held<T: Transport, C: Call>(
+    mut guard: IaGuard<T>,
+    evd: Handle,
     mut event: Out<impl CEvent>,
 ) -> DAT_RETURN {
-    let dequeue = || {
-        let mut guard = match locked {
-            Some(guard) => guard,
-            None => evd.lock::<T>(Kind::Evd)?.1,
-        };
-        let event = event.fields(2)?;
-        // It may have been freed just before the lock was taken.
-        let (Some(ia), Some((_, evd))) = (&mut guard.ia, evd.cell::<T>(Kind::Evd)) else {
-            return Err(bad_handle(Kind::Evd));
-        };
-        let found = ia.dequeue_slow(evd.index())?;
-        event.set(ia, for_c(evd), found);
-        Ok(())
-    };
-    answer::<C>(dequeue())
+    if let (Some(ia), Ok(fields)) = (&mut guard.ia, event.fields(2))
+        && let Some(completion) = ia.dequeue_queued(evd.index())
+    {
+        fields.set_completion(for_c(evd), completion);
+        return DAT_SUCCESS;
+    }
+    dequeue_other::<T, C>(guard, evd, event)
+}
+
+#[inline(never)]
+fn dequeue_other<T: Transport, C: Call>(
+    mut guard: IaGuard<T>,
+    evd: Handle,
+    event: Out<impl CEvent>,
+) -> DAT_RETURN {
+    let ia = guard.ia.as_mut().ok_or(bad_handle(Kind::Evd));
+    let outcome = ia.and_then(|ia| take(ia, evd.index(), event));
+    drop(guard);
+    answer::<C>(outcome)
+}
+
+/// In the EVD's lane, or else once the lock can be had.
+#[inline(never)]
+fn dequeue_elsewhere<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent>) -> DAT_RETURN {
+    let status = evd.in_lane::<T>(
+        Kind::Evd,
+        #[inline(always)]
+        |lane, evd| {
+            let fields = event.fields(2).ok()?;
+            lane.dequeue(evd, |completion| {
+                fields.set_completion(for_c(evd), completion)
+            })
+        },
+    );
+    status.unwrap_or_else(|| {
+        answer::<C>(evd.with_data::<T>(Kind::Evd, |ia, evd| take(ia, evd, event)))
+    })
 }
 
 pub fn evd_wait<T: Transport>(
@@ -170,7 +198,7 @@ pub fn wait<T: Transport>(
     mut event: Out<impl CEvent>,
     nmore: Out<DAT_COUNT>,
 ) -> Result<()> {
-    let (cell, guard, evd) = evd.lock::<T>(Kind::Evd)?;
+    let (cell, guard, evd) = evd.lock_for_data::<T>(Kind::Evd)?;
     let event = event.fields(4)?;
     nmore.required(5)?;
     let wanted = (timeout, count(threshold, 3)? as usize);

@@ -1,7 +1,7 @@
 //! The `dat_lmr_*` and `dat_rmr_*` calls.
 
 use super::{
-    argument::{Cookie, In, Out, Raw, RegionDescription, for_c, ia_for_c},
+    argument::{Cookie, In, Out, Raw, RegionDescription, bad_handle, for_c, ia_for_c},
     post::Label,
     triplet::Segments,
 };
@@ -9,7 +9,8 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     objects::{Bind, DtoFlags, Ia, Kind, Origin},
-    transport::{Access, Extent, Sge, Transport},
+    sys::NoCancel,
+    transport::{Access, Extent, Pinning, Sge, Transport},
 };
 use std::ptr;
 
@@ -48,7 +49,7 @@ pub fn lmr_create<T: Transport>(
     registered_length: Out<DAT_VLEN>,
     registered_address: Out<DAT_VADDR>,
 ) -> Result<()> {
-    ia.with::<T, _>(Kind::Ia, |ia, _| {
+    let begin = |ia: &mut Ia<T>| {
         let pz = pz.of(ia, Kind::Pz)?;
         let (address, length, origin) = match mem_type {
             DAT_MEM_TYPE_VIRTUAL => (region.address(), length, Origin::Virtual),
@@ -72,16 +73,38 @@ pub fn lmr_create<T: Transport>(
             access: access(privileges, 6)?,
             zero_based: is_zero_based(va_type, 7)?,
         };
-        lmr.create(8, || {
-            let index = ia.create_lmr(pz, extent, origin)?;
-            let created = &ia.lmrs[index];
-            lmr_context.set(created.local_key);
-            rmr_context.set(created.remote_key);
-            registered_length.set(length);
-            registered_address.set(created.base());
-            Ok(created.handle)
-        })
-    })
+        lmr.required(8)?;
+        ia.begin_lmr(pz, extent, origin)
+    };
+    let finish = |ia: &mut Ia<T>, pending| {
+        let index = ia.finish_lmr(pending)?;
+        let created = &ia.lmrs[index];
+        lmr.set(for_c(created.handle));
+        lmr_context.set(created.local_key);
+        rmr_context.set(created.remote_key);
+        registered_length.set(created.extent.length);
+        registered_address.set(created.base());
+        Ok(())
+    };
+    if T::REGISTRATION.is_none() {
+        return ia.with(Kind::Ia, |ia, _| {
+            begin(ia).and_then(|pending| finish(ia, pending))
+        });
+    }
+    // Pinning is slow, so other threads go on meanwhile. One of them may close the IA.
+    let (mut pending, generation) =
+        ia.with(Kind::Ia, |ia, _| Ok((begin(ia)?, ia.handle.generation())))?;
+    pending.pinning.run();
+    let mut pending = Some(pending);
+    let outcome = ia.with(Kind::Ia, |ia, _| {
+        let pending = pending.take_if(|_| ia.handle.generation() == generation);
+        finish(ia, pending.ok_or(bad_handle(Kind::Ia))?)
+    });
+    if let Some(abandoned) = pending {
+        let _no_cancel = NoCancel::begin();
+        drop(abandoned);
+    }
+    outcome
 }
 
 pub fn lmr_parameters<T: Transport>(ia: &mut Ia<T>, index: usize) -> DAT_LMR_PARAM {

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    objects::{DtoArgs, DtoFlags, Ia, Kind},
+    objects::{DtoArgs, DtoFlags, Ia, IaGuard, Kind, Refusal, Work},
     transport::{MAX_SEGMENTS, Opcode, Remote, Sge, Transport},
 };
 use arrayvec::ArrayVec;
@@ -17,29 +17,65 @@ use std::{borrow::Borrow, hint::cold_path};
 /// What a post takes besides its segments.
 pub type Label = (Cookie, DAT_COMPLETION_FLAGS);
 
-/// Tries `on_credit` if there is one segment and the lock is free. If that declines, nothing has
-/// changed, and the post starts again as `checked`. So the common case keeps little in registers.
+/// Posts on credit if there is one segment and the lock is free. If that declines, nothing has
+/// changed, and the post starts again. So the common case keeps little in registers.
 #[inline(always)]
-fn post<T: Transport, C: Call>(
-    (target, kind): (Raw, Kind),
-    segments: Segments<impl LocalTriplet>,
+fn post<T: Transport, C: Call, L: LocalTriplet>(
+    ep: Raw,
+    segments: Segments<L>,
     label: Label,
-    on_credit: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Option<Result<()>>,
+    work: impl Fn(&DtoArgs<'_>) -> Option<Work> + Copy,
     checked: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
 ) -> DAT_RETURN {
     if let Some(only) = segments.only()
-        && let Some((mut guard, handle)) = target.try_lock::<T>(kind)
+        && let only = L::as_segment(only)
+        && let dto = dto_args(std::slice::from_ref(only.borrow()), label)
+        && let Some(work) = work(&dto)
+        && let Some(mut entered) = ep.try_lock::<T, _>()
     {
-        let dto = dto_args(std::slice::from_ref(only.borrow()), label);
-        if let Some(ia) = &mut guard.ia
-            && let Some(outcome) = on_credit(ia, handle.index(), dto)
-        {
-            return answer::<C>(outcome);
+        let (ia, ep) = entered.parts();
+        if ia.has_credit(ep, work, &dto) {
+            return match ia.post(ep, work, dto) {
+                Ok(()) => DAT_SUCCESS,
+                Err(refusal) => refuse::<T, C>(entered.into_guard(), refusal),
+            };
         }
-        guard.unlock_to_relock();
+        entered.into_guard().unlock_to_relock();
     }
     cold_path();
-    answer::<C>(post_slow((target, kind), segments, label, checked))
+    post_elsewhere::<T, C, L>(ep, segments, label, work, checked)
+}
+
+#[cold]
+#[inline(never)]
+fn refuse<T: Transport, C: Call>(mut guard: IaGuard<T>, refusal: Refusal) -> DAT_RETURN {
+    let outcome = guard
+        .ia
+        .as_mut()
+        .map_or(Ok(()), |ia| ia.take_refusal(refusal, &[]));
+    drop(guard);
+    answer::<C>(outcome)
+}
+
+/// In the endpoint's lane, or else with every check.
+#[inline(never)]
+fn post_elsewhere<T: Transport, C: Call, L: LocalTriplet>(
+    ep: Raw,
+    segments: Segments<L>,
+    label: Label,
+    work: impl Fn(&DtoArgs<'_>) -> Option<Work>,
+    checked: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
+) -> DAT_RETURN {
+    let status = ep.in_lane::<T>(
+        Kind::Ep,
+        #[inline(always)]
+        |lane, ep| {
+            let only = L::as_segment(segments.only()?);
+            let dto = dto_args(std::slice::from_ref(only.borrow()), label);
+            lane.post(ep, work(&dto)?, dto)
+        },
+    );
+    status.unwrap_or_else(|| answer::<C>(post_slow((ep, Kind::Ep), segments, label, checked)))
 }
 
 #[inline(never)]
@@ -49,7 +85,7 @@ pub fn post_slow<T: Transport>(
     label: Label,
     body: impl FnOnce(&mut Ia<T>, usize, DtoArgs<'_>) -> Result<()>,
 ) -> Result<()> {
-    target.with::<T, _>(kind, |ia, index| {
+    target.with_data::<T>(kind, |ia, index| {
         segments.with(|segments| body(ia, index, dto_args(segments, label)))
     })
 }
@@ -79,8 +115,15 @@ fn exceeds(dto: &DtoArgs<'_>, remote: Sge) -> bool {
 
 #[inline(always)]
 fn fitting(dto: &DtoArgs<'_>, remote: &In<impl RemoteTriplet>) -> Option<Remote> {
-    let remote = remote.range(5).ok().filter(|&remote| !exceeds(dto, remote));
-    remote.map(start_of)
+    let Ok(remote) = remote.range(5) else {
+        cold_path();
+        return None;
+    };
+    if dto.length() > remote.length.into() {
+        cold_path();
+        return (!exceeds(dto, remote)).then(|| start_of(remote));
+    }
+    Some(start_of(remote))
 }
 
 pub fn write_target(dto: &DtoArgs<'_>, remote: Sge) -> Result<Remote> {
@@ -99,12 +142,12 @@ pub fn ep_post_send<T: Transport, C: Call>(
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    post::<T, C>(
-        (ep, Kind::Ep),
+    post::<T, C, _>(
+        ep,
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_request(ep, Opcode::Send, dto),
+        |_| Some(Work::Request(Opcode::Send)),
         |ia, ep, dto| ia.post_request_slow(ep, Opcode::Send, dto),
     )
 }
@@ -117,12 +160,12 @@ pub fn ep_post_recv<T: Transport, C: Call>(
     cookie: Cookie,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    post::<T, C>(
-        (ep, Kind::Ep),
+    post::<T, C, _>(
+        ep,
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_receive(ep, dto),
+        |_| Some(Work::Receive),
         Ia::post_receive_slow,
     )
 }
@@ -134,14 +177,13 @@ pub fn srq_post_recv<T: Transport, C: Call>(
     local: Out<impl LocalTriplet>,
     cookie: Cookie,
 ) -> DAT_RETURN {
-    post::<T, C>(
-        (srq, Kind::Srq),
-        Segments(count, local.input()),
+    let (srq, segments) = ((srq, Kind::Srq), Segments(count, local.input()));
+    answer::<C>(post_slow::<T>(
+        srq,
+        segments,
         (cookie, 0),
-        #[inline(always)]
-        |ia, srq, dto| Some(ia.post_shared_receive(srq, dto)),
         Ia::post_shared_receive,
-    )
+    ))
 }
 
 #[inline(always)]
@@ -153,12 +195,12 @@ pub fn ep_post_rdma_write<T: Transport, C: Call>(
     remote: In<impl RemoteTriplet>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    post::<T, C>(
-        (ep, Kind::Ep),
+    post::<T, C, _>(
+        ep,
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_request(ep, Opcode::Write(fitting(&dto, &remote)?), dto),
+        move |dto| Some(Work::Request(Opcode::Write(fitting(dto, &remote)?))),
         move |ia, ep, dto| {
             let remote = write_target(&dto, remote.range(5)?)?;
             ia.post_request_slow(ep, Opcode::Write(remote), dto)
@@ -175,12 +217,12 @@ pub fn ep_post_rdma_read<T: Transport, C: Call>(
     remote: In<impl RemoteTriplet>,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    post::<T, C>(
-        (ep, Kind::Ep),
+    post::<T, C, _>(
+        ep,
         Segments(count, local.input()),
         (cookie, flags),
         #[inline(always)]
-        |ia, ep, dto| ia.post_request(ep, Opcode::Read(fitting(&dto, &remote)?), dto),
+        move |dto| Some(Work::Request(Opcode::Read(fitting(dto, &remote)?))),
         move |ia, ep, dto| read_into(ia, ep, dto, remote.range(5)?),
     )
 }

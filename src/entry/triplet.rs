@@ -5,7 +5,12 @@ use crate::{abi::*, error::Result, transport::Sge};
 use std::borrow::Borrow;
 
 pub trait LocalTriplet: Copy {
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>>;
+    fn is_well_formed(_triplet: &Unaligned<Self>) -> bool {
+        true
+    }
+
+    /// For one that `is_well_formed`.
+    fn as_segment(triplet: &Unaligned<Self>) -> impl Borrow<Sge>;
 
     fn with_segments<R>(
         triplets: &[Unaligned<Self>],
@@ -26,10 +31,18 @@ impl<L: LocalTriplet> Segments<L> {
         L::with_segments(self.1.array(self.0, 3)?, body)
     }
 
-    /// The segment, if the list is exactly one that is well formed.
+    /// The triplet, if the list is exactly one that is well formed.
     #[inline(always)]
-    pub fn only(&self) -> Option<impl Borrow<Sge>> {
-        L::as_segment(self.1.in_place().filter(|_| self.0 == 1)?).ok()
+    pub fn only(&self) -> Option<&Unaligned<L>> {
+        if self.0 != 1 {
+            std::hint::cold_path();
+            return None;
+        }
+        let Some(only) = self.1.in_place() else {
+            std::hint::cold_path();
+            return None;
+        };
+        L::is_well_formed(only).then_some(only)
     }
 }
 
@@ -49,8 +62,8 @@ fn in_place(triplets: &[Unaligned<DAT_LMR_TRIPLET>]) -> &[Sge] {
 
 impl LocalTriplet for DAT_LMR_TRIPLET {
     #[inline(always)]
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>> {
-        Ok(&in_place(std::slice::from_ref(triplet))[0])
+    fn as_segment(triplet: &Unaligned<Self>) -> impl Borrow<Sge> {
+        &in_place(std::slice::from_ref(triplet))[0]
     }
 
     #[inline(always)]

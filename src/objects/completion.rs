@@ -20,16 +20,17 @@ impl<T: Transport> Ia<T> {
         if !self.faulted.is_empty() {
             self.break_faulted();
         }
-        if let Some(event) = self.transport.next_event() {
-            self.take_events(event);
+        if self.transport.has_event() {
+            self.take_events();
         }
     }
 
     #[cold]
-    fn take_events(&mut self, first: TransportEvent) {
+    fn take_events(&mut self) {
         let _no_cancel = NoCancel::begin();
-        let mut next = Some(first);
-        while let Some(event) = next {
+        // An event may name any endpoint, and follows what has arrived for each.
+        self.recall_lanes();
+        while let Some(event) = self.transport.next_event() {
             match event {
                 TransportEvent::Cm(event) => self.take_cm_event(event),
                 TransportEvent::Qp(conn, event) => {
@@ -39,7 +40,6 @@ impl<T: Transport> Ia<T> {
             }
             self.take_completions();
             self.break_faulted();
-            next = self.transport.next_event();
         }
     }
 

@@ -29,9 +29,22 @@ pub(super) fn count_dto(counters: &mut [u64], counter: DAT_EP_COUNTERS, bytes: u
     counters[counter as usize] += 1;
     // Left to itself the compiler makes one vector addition of the two, at twice the cost.
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
-    if !matches!(counter, DCNT_EP_POST_CMP_SWAP | DCNT_EP_POST_FETCH_ADD) {
+    if has_bytes(counter) {
         counters[counter as usize + 1] += u64::from(bytes);
     }
+}
+
+/// Takes back a `count_dto`.
+pub(super) fn uncount_dto(counters: &mut [u64], counter: DAT_EP_COUNTERS, bytes: u32) {
+    counters[counter as usize] -= 1;
+    if has_bytes(counter) {
+        counters[counter as usize + 1] -= u64::from(bytes);
+    }
+}
+
+#[inline(always)]
+fn has_bytes(counter: DAT_EP_COUNTERS) -> bool {
+    !matches!(counter, DCNT_EP_POST_CMP_SWAP | DCNT_EP_POST_FETCH_ADD)
 }
 
 /// The C name of a counter that we keep.

@@ -4,23 +4,24 @@ use super::{DtoCompletion, Event, Handle, Ia, evd::Evd};
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
+    table::Direct,
     transport::{Polled, Transport, Wc},
 };
 
 impl<T: Transport> Ia<T> {
     /// Polls an empty EVD, and hands a lone completion straight to `report`. Returns the call's
-    /// status, or gives the handle back if `dequeue_slow` must follow.
+    /// status, or gives the handle back if `dequeue_queued` must follow.
     #[inline(always)]
     pub fn dequeue(
         &mut self,
-        handle: Handle,
+        evd: Direct<Evd<T>>,
         report: impl FnOnce(Handle, DtoCompletion),
     ) -> Result<DAT_RETURN, Handle> {
-        let index = handle.index();
-        let evd = self.evds.get_mut(index).filter(|evd| evd.events.is_empty());
-        let evd = evd.ok_or(handle)?;
-        let is_ours = |other| T::COMMON_POLL.is_none() || other == index;
-        let cq = evd.shortcut.as_ref().ok_or(handle)?;
+        let evd = self.evds.reach(evd);
+        let Some(cq) = evd.shortcut.as_ref().filter(|_| evd.events.is_empty()) else {
+            return Err(evd.handle);
+        };
+        let is_ours = |other| T::COMMON_POLL.is_none() || other == evd.handle.index();
         evd.shortcuts.polls += 1;
         let polled = self.transport.poll_cq(
             cq,
@@ -50,7 +51,17 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    /// For an EVD that holds events, has a waiter or has failed.
+    /// The oldest event, if it is a transfer's and nothing else is to be done.
+    #[inline(always)]
+    pub fn dequeue_queued(&mut self, index: usize) -> Option<DtoCompletion> {
+        let evd = self
+            .evds
+            .get_mut(index)
+            .filter(|evd| evd.shortcut.is_some())?;
+        evd.take_completion()
+    }
+
+    /// For any other EVD: one that holds other events, has a waiter or has failed.
     #[inline(always)]
     pub fn dequeue_slow(&mut self, index: usize) -> Result<Event> {
         let evd = &mut self.evds[index];
@@ -103,6 +114,18 @@ pub(super) struct Shortcuts {
 }
 
 impl<T: Transport> Evd<T> {
+    /// Dequeues the oldest event, if it is a transfer's.
+    #[inline(always)]
+    pub(super) fn take_completion(&mut self) -> Option<DtoCompletion> {
+        let &Event::Dto(completion) = self.events.front()? else {
+            return None;
+        };
+        self.events.drop_front();
+        self.count(DCNT_EVD_DEQUEUE);
+        self.count(DCNT_EVD_DEQUEUE_FOUND);
+        Some(completion)
+    }
+
     pub(super) fn empty_dequeues(&self) -> u64 {
         self.counters[DCNT_EVD_DEQUEUE_NOT_FOUND as usize] + self.shortcuts.polls
             - self.shortcuts.found

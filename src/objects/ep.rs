@@ -2,7 +2,7 @@
 
 use super::{
     Attributes, DtoFlags, Event, Handle, Ia, Kind, Operation,
-    ia::{ensure_memory, ensure_room},
+    ia::{ensure_fewer, ensure_memory},
     state::{Input, State},
     work_queue::WorkQueue,
 };
@@ -89,8 +89,9 @@ pub struct Ep<T: Transport> {
 impl<T: Transport> Ep<T> {
     /// To be called whenever the state, the set-up or a watermark changes.
     pub(super) fn update_credits(&mut self) {
-        let takes_requests = self.state == State::Connected && self.setup.request_evd.is_some();
-        // Past half full, requests are signalled, so that suppressed ones cannot fill the queue.
+        let takes_requests = self.state == State::Connected
+            && self.setup.request_evd.is_some()
+            && self.qp.as_ref().is_some_and(T::is_plain);
         let half = self.requests.depth.posts as usize / 2;
         self.requests.credits = if takes_requests { half } else { 0 };
         let takes_receives = self.state != State::Disconnected
@@ -167,7 +168,12 @@ impl<T: Transport> Ia<T> {
         let asked_posts = setup.posts();
         let mut setup = setup.fitted_to(&self.description)?;
         let limits = &self.description.limits;
-        ensure_room(&self.eps, limits.endpoints, "endpoints", DAT_RESOURCE_TEP)?;
+        ensure_fewer(
+            self.eps.len(),
+            limits.endpoints,
+            "endpoints",
+            DAT_RESOURCE_TEP,
+        )?;
         let index = self.eps.vacant_key();
         let qp = self.make_qp(index, &mut setup)?;
         let handle = self.handles.issue(Kind::Ep, index);
@@ -195,6 +201,7 @@ impl<T: Transport> Ia<T> {
             is_known_to_peers: false,
             counters: [0; _],
         });
+        handle.come_home(Kind::Ep, &self.eps);
         self.eps[index].update_credits();
         self.count_users(&setup, 1);
         self.count(DCNT_IA_EP_CREATE);
@@ -404,9 +411,11 @@ impl<T: Transport> Ia<T> {
         self.discard_qp(index);
         self.replace_private_data(index, Vec::new());
         self.faulted.retain(|&other| other != index);
-        let ep = self.eps.remove(index);
-        self.count_users(&ep.setup, -1);
-        self.handles.retire(ep.handle);
+        let (handle, setup) = (self.eps[index].handle, self.eps[index].setup);
+        handle.leave_home(None);
+        self.eps.remove(index);
+        self.count_users(&setup, -1);
+        self.handles.retire(handle);
         self.count(DCNT_IA_EP_FREE);
     }
 

@@ -3,7 +3,8 @@
 use super::{
     Event, Handle, Ia, IaCell, Kind,
     dequeue::Shortcuts,
-    ia::{ensure_memory, ensure_room},
+    ia::{ensure_fewer, ensure_memory},
+    lending::Contention,
     wait::Waiter,
 };
 use crate::{
@@ -43,6 +44,7 @@ pub struct Evd<T: Transport> {
     /// What a dequeue polls, while it has no waiter and has not failed.
     pub(super) shortcut: Option<T::Cq>,
     pub(super) shortcuts: Shortcuts,
+    pub(super) contention: Contention,
     pub(super) counters: [u64; DCNT_EVD_ALL_COUNTERS as usize],
 }
 
@@ -114,7 +116,7 @@ impl<T: Transport> Ia<T> {
     ) -> Result<Handle> {
         self.check_evd_depth(depth)?;
         let limit = self.description.limits.cqs;
-        ensure_room(&self.evds, limit, "EVDs", DAT_RESOURCE_TEVD)?;
+        ensure_fewer(self.evds.len(), limit, "EVDs", DAT_RESOURCE_TEVD)?;
         let index = self.evds.vacant_key();
         let cq = (flags & COMPLETION_FLAGS != 0)
             .then(|| self.transport.create_cq(index, depth))
@@ -138,8 +140,10 @@ impl<T: Transport> Ia<T> {
             overflowed: false,
             shortcut: None,
             shortcuts: Shortcuts::default(),
+            contention: Contention::default(),
             counters: [0; _],
         });
+        handle.come_home(Kind::Evd, &self.evds);
         if flags & DAT_EVD_ASYNC_FLAG != 0 {
             self.async_evd.get_or_insert(index);
         }
@@ -211,12 +215,14 @@ impl<T: Transport> Ia<T> {
         }
         self.detach_from_cno(index);
         self.async_evd.take_if(|evd| *evd == index);
-        let evd = self.evds.remove(index);
-        if let Some(cq) = evd.cq {
+        let (handle, cq) = (self.evds[index].handle, self.evds[index].cq);
+        handle.leave_home(None);
+        self.evds.remove(index);
+        if let Some(cq) = cq {
             self.transport.destroy_cq(cq);
         }
-        self.wake(evd.handle);
-        self.handles.retire(evd.handle);
+        self.wake(handle);
+        self.handles.retire(handle);
         self.count(DCNT_IA_EVD_FREE);
     }
 

@@ -2,12 +2,12 @@
 
 use super::{Ia, IaCell, fail_poisoned_ias};
 use crate::{
-    sys::{Reactor, StandbyCheck, Wakeup},
+    sys::{Reactor, StandbyCheck, Wakeup, this_thread},
     transport::{CM_TOKEN, Transport},
 };
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -30,6 +30,7 @@ pub fn run<T: Transport>(cell: &IaCell<T>, reactor: Arc<Reactor>, check: Standby
 
 fn serve<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>, mut check: StandbyCheck) {
     let mut wakeups = Vec::new();
+    cell.event_thread.store(this_thread(), Relaxed);
     loop {
         reactor.wait(&mut wakeups, &mut check);
         let woken = Instant::now();
@@ -74,6 +75,10 @@ fn serve<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>, mut check: Stan
 
 impl<T: Transport> Ia<T> {
     fn serve(&mut self, wakeup: Wakeup, was_in_a_call: bool) {
+        let now = Instant::now();
+        if self.transport.needs_lanes(wakeup, now) {
+            self.recall_lanes();
+        }
         match wakeup {
             Wakeup::Data => self.transport.serve_data(),
             // Polls that each copy much are few, but their thread is not watching memory.
@@ -87,12 +92,12 @@ impl<T: Transport> Ia<T> {
                 .serve_control(&mut self.transport, token & !CM_TOKEN),
             Wakeup::Alarm => {
                 self.reactor.clear_alarm();
-                let now = Instant::now();
                 self.cm.serve_timers(&mut self.transport, now);
                 self.transport.serve_timers(now);
                 self.collect();
                 self.expire_connects(now);
                 self.look_for_spinning(now);
+                self.check_lanes(now);
             }
         }
         self.collect();

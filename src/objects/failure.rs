@@ -13,6 +13,7 @@ impl<T: Transport> Ia<T> {
         if std::mem::replace(&mut self.has_failed, true) {
             return;
         }
+        self.recall_lanes();
         self.fail_adapter(
             DAT_IA_CATASTROPHIC_ERROR,
             "the library has a bug, so the adapter can only be closed; please report the lines above",

@@ -1,6 +1,11 @@
 //! What C programs hold. A stale handle is an error and never a crash.
 
-use crate::{abi::*, sync::Signal, transport::Registration};
+use crate::{
+    abi::*,
+    sync::Signal,
+    table::{Anchor, Table},
+    transport::Registration,
+};
 use std::{
     collections::VecDeque,
     sync::{
@@ -52,8 +57,15 @@ pub struct Slot {
     /// Programs read this first word, and call through the `DAT_PROVIDER` that it points to.
     table: AtomicUsize,
     mark: AtomicU32,
-    index: AtomicU32,
+    /// The mark again, for an endpoint or EVD that is not in a lane.
+    home_mark: AtomicU32,
     cell: usize,
+    /// One for each kind, so that a slot that is reused just then leads to nothing of another.
+    ep: Anchor,
+    evd: Anchor,
+    index: AtomicU32,
+    /// The number of its lane, plus 1, or 0.
+    lane: AtomicU32,
     /// Counts the objects that have had this slot.
     generation: AtomicU32,
     pub(super) sleepers: AtomicU32,
@@ -71,6 +83,42 @@ impl Slot {
         self.mark.load(Relaxed) == kind.mark(transport)
     }
 
+    #[inline]
+    pub fn is_at_home(&self, kind: Kind, transport: u32) -> bool {
+        self.home_mark.load(Relaxed) == kind.mark(transport)
+    }
+
+    /// For an endpoint or an EVD.
+    #[inline]
+    pub fn anchor(&self, kind: Kind) -> &Anchor {
+        if kind == Kind::Ep {
+            &self.ep
+        } else {
+            &self.evd
+        }
+    }
+
+    #[inline]
+    pub(super) fn lane(&self) -> Option<usize> {
+        (self.lane.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    /// Its object is in `table` from now on.
+    pub(super) fn come_home<O>(&self, kind: Kind, table: &Table<O>) {
+        table.anchor(self.index(), self.anchor(kind));
+        self.home_mark.store(self.mark.load(Relaxed), Relaxed);
+        self.lane.store(0, Relaxed);
+    }
+
+    /// To be called before its object leaves its table, for a lane or for good.
+    pub(super) fn leave_home(&self, lane: Option<usize>) {
+        self.ep.clear();
+        self.evd.clear();
+        self.lane
+            .store(lane.map_or(0, |lane| lane as u32 + 1), Relaxed);
+        self.home_mark.store(FREE, Relaxed);
+    }
+
     /// The address of the `IaCell`.
     #[inline]
     pub fn cell(&self) -> usize {
@@ -83,7 +131,7 @@ impl Slot {
         self.index.load(Relaxed) as usize
     }
 
-    pub(super) fn generation(&self) -> u32 {
+    pub fn generation(&self) -> u32 {
         self.generation.load(Relaxed)
     }
 

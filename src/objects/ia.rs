@@ -2,13 +2,15 @@
 
 use super::{
     Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, datagram::UdPeer, ep::Ep, evd::Evd,
-    handle::Handles, lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint, srq::Srq,
+    handle::Handles, lending::Lending, lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint,
+    srq::Srq,
 };
 use crate::{
     abi::*,
     adapter::Adapter,
     error::{Error, Result, ensure},
     sys::{Reactor, heap},
+    table::Table,
     transport::{Cm, ConnId, Description, IaAddress, Opened, Transport, WrId},
 };
 use slab::Slab;
@@ -38,9 +40,9 @@ pub struct Ia<T: Transport> {
     pub pzs: Slab<Pz<T>>,
     pub lmrs: Slab<Lmr<T>>,
     pub rmrs: Slab<Rmr<T>>,
-    pub evds: Slab<Evd<T>>,
+    pub evds: Table<Evd<T>>,
     pub cnos: Slab<Cno>,
-    pub eps: Slab<Ep<T>>,
+    pub eps: Table<Ep<T>>,
     pub srqs: Slab<Srq<T>>,
     pub service_points: Slab<ServicePoint>,
     pub crs: Slab<Cr>,
@@ -50,6 +52,7 @@ pub struct Ia<T: Transport> {
     pub(super) has_failed: bool,
     pub(super) cm: Box<dyn Cm<T>>,
     pub(super) transport: T,
+    pub(super) lending: Lending<T>,
     pub(super) reactor: Arc<Reactor>,
     pub(super) thread: Option<JoinHandle<()>>,
     /// The EVD or CNO whose waiter sleeps on the data descriptor.
@@ -75,6 +78,20 @@ pub(super) fn ensure_memory(bytes: usize) -> Result<()> {
     heap::ensure_room(bytes).map_err(|error| Error::system("allocate memory", error))
 }
 
+/// Fails if `count` objects are the device's `limit`.
+pub(super) fn ensure_fewer(
+    count: usize,
+    limit: u32,
+    plural: &str,
+    resource: DAT_RETURN_SUBTYPE,
+) -> Result<()> {
+    ensure(count < (limit as usize).min(WrId::CONTEXTS), || {
+        Error::exhausted(resource).because(format_args!(
+            "the adapter has its limit of {count} {plural}; free some first"
+        ))
+    })
+}
+
 /// Fails if `objects` is at the device's `limit`, or there is no memory for one more.
 pub(super) fn ensure_room<O>(
     objects: &Slab<O>,
@@ -82,19 +99,14 @@ pub(super) fn ensure_room<O>(
     plural: &str,
     resource: DAT_RETURN_SUBTYPE,
 ) -> Result<()> {
-    ensure(objects.len() < (limit as usize).min(WrId::CONTEXTS), || {
-        Error::exhausted(resource).because(format_args!(
-            "the adapter has its limit of {} {plural}; free some first",
-            objects.len()
-        ))
-    })?;
+    ensure_fewer(objects.len(), limit, plural, resource)?;
     // The slab is about to double, and so are the transport's tables.
     let is_full = objects.len() == objects.capacity();
     ensure_memory(usize::from(is_full) * 6 * objects.len() * size_of::<O>())
 }
 
-fn indexes<O>(objects: &Slab<O>) -> Vec<usize> {
-    objects.iter().map(|(index, _)| index).collect()
+fn indexes<O>(objects: impl Iterator<Item = (usize, O)>) -> Vec<usize> {
+    objects.map(|(index, _)| index).collect()
 }
 
 impl<T: Transport> Ia<T> {
@@ -103,6 +115,7 @@ impl<T: Transport> Ia<T> {
         opened: Opened<T>,
         reactor: Arc<Reactor>,
         mut handles: Handles,
+        cell: &'static IaCell<T>,
     ) -> Self {
         Self {
             handle: handles.issue(Kind::Ia, 0),
@@ -117,9 +130,9 @@ impl<T: Transport> Ia<T> {
             pzs: Slab::new(),
             lmrs: Slab::new(),
             rmrs: Slab::new(),
-            evds: Slab::new(),
+            evds: Table::default(),
             cnos: Slab::new(),
-            eps: Slab::new(),
+            eps: Table::default(),
             srqs: Slab::new(),
             service_points: Slab::new(),
             crs: Slab::new(),
@@ -127,6 +140,7 @@ impl<T: Transport> Ia<T> {
             has_failed: false,
             cm: opened.cm,
             transport: opened.transport,
+            lending: Lending::new(&cell.lanes),
             reactor,
             thread: None,
             leader: None,
@@ -156,15 +170,19 @@ impl<T: Transport> Ia<T> {
 
     /// Users before what they use.
     pub(super) fn destroy_everything(&mut self) {
-        self.destroy_each(indexes(&self.service_points), Self::destroy_service_point);
-        self.destroy_each(indexes(&self.crs), Self::refuse_cr);
-        self.destroy_each(indexes(&self.eps), Self::destroy_ep);
-        self.destroy_each(indexes(&self.srqs), Self::destroy_srq);
-        self.destroy_each(indexes(&self.rmrs), Self::destroy_rmr);
-        self.destroy_each(indexes(&self.lmrs), Self::destroy_lmr);
-        self.destroy_each(indexes(&self.pzs), Self::destroy_pz);
-        self.destroy_each(indexes(&self.evds), Self::destroy_evd);
-        self.destroy_each(indexes(&self.cnos), Self::destroy_cno);
+        self.recall_lanes();
+        self.destroy_each(
+            indexes(self.service_points.iter()),
+            Self::destroy_service_point,
+        );
+        self.destroy_each(indexes(self.crs.iter()), Self::refuse_cr);
+        self.destroy_each(indexes(self.eps.iter()), Self::destroy_ep);
+        self.destroy_each(indexes(self.srqs.iter()), Self::destroy_srq);
+        self.destroy_each(indexes(self.rmrs.iter()), Self::destroy_rmr);
+        self.destroy_each(indexes(self.lmrs.iter()), Self::destroy_lmr);
+        self.destroy_each(indexes(self.pzs.iter()), Self::destroy_pz);
+        self.destroy_each(indexes(self.evds.iter()), Self::destroy_evd);
+        self.destroy_each(indexes(self.cnos.iter()), Self::destroy_cno);
         self.handles.retire(self.handle);
     }
 

@@ -4,6 +4,7 @@ use super::{
     Handle, Ia, event_thread,
     handle::Handles,
     ia::ensure_memory,
+    lending::{LaneCell, LaneCells},
     reclaim::{FreedLmrs, LateCopies},
 };
 use crate::{
@@ -20,7 +21,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -37,6 +38,9 @@ pub struct IaCell<T: Transport> {
     pub state: IaLock<IaState<T>>,
     taken: AtomicBool,
     pub(super) freed_lmrs: FreedLmrs,
+    /// As the lock knows it.
+    pub(super) event_thread: AtomicUsize,
+    pub(super) lanes: LaneCells<T>,
 }
 
 /// What the lock guards.
@@ -60,10 +64,12 @@ impl<T: Transport> AnyCell for IaCell<T> {
     fn seal(&self) {
         self.taken.store(true, Ordering::Relaxed);
         self.state.seal();
+        self.lanes.iter().for_each(|lane| lane.0.seal());
     }
 
     fn poison_if_held(&self) {
-        if self.state.is_held_by_this_thread() {
+        let holds_a_lane = self.lanes.iter().any(|it| it.0.is_held_by_this_thread());
+        if holds_a_lane || self.state.is_held_by_this_thread() {
             self.state.poison();
         }
     }
@@ -81,6 +87,7 @@ impl<T: Transport> AnyCell for IaCell<T> {
         while !self.state.is_sealed() && start.elapsed() < EXIT_PATIENCE {
             if let Some(mut guard) = self.state.try_lock() {
                 if let Some(ia) = &mut guard.ia {
+                    ia.recall_lanes();
                     ia.cm.announce_exit(&mut ia.transport);
                     ia.transport.announce_exit();
                     ia.collect();
@@ -148,6 +155,8 @@ impl<T: Transport> IaCell<T> {
                     }),
                     taken: AtomicBool::new(false),
                     freed_lmrs: FreedLmrs::default(),
+                    event_thread: AtomicUsize::new(0),
+                    lanes: std::array::from_fn(|_| LaneCell(IaLock::new(None))),
                 })
             },
         );
@@ -176,7 +185,7 @@ impl<T: Transport> IaCell<T> {
             table,
             T::INDEX,
         );
-        let ia = Ia::new(adapter, opened, reactor.clone(), handles);
+        let ia = Ia::new(adapter, opened, reactor.clone(), handles, cell);
         let ia = guard.ia.insert(ia);
         let check = StandbyCheck::every(settings::milliseconds("DAPL_STANDBY_CHECK_MS", 1));
         let started = ia.create_async_evd(async_depth).and_then(|async_evd| {

@@ -29,6 +29,14 @@ pub struct Lmr<T: Transport> {
     can_be_freed_alone: bool,
 }
 
+/// An LMR that is being made.
+pub struct PendingLmr<T: Transport> {
+    pz: usize,
+    extent: Extent,
+    origin: Origin,
+    pub pinning: T::Pinning,
+}
+
 /// Whatever a peer may write, the adapter must be able to.
 fn effective(access: Access) -> Access {
     match access.intersects(Access::REMOTE_CHANGE) {
@@ -69,20 +77,45 @@ impl<T: Transport> Lmr<T> {
 }
 
 impl<T: Transport> Ia<T> {
-    pub fn create_lmr(&mut self, pz: usize, extent: Extent, origin: Origin) -> Result<usize> {
+    /// `finish_lmr` must follow, unless the IA is closed first. The PZ is in use meanwhile.
+    pub fn begin_lmr(
+        &mut self,
+        pz: usize,
+        extent: Extent,
+        origin: Origin,
+    ) -> Result<PendingLmr<T>> {
         let limits = &self.description.limits;
         ensure(extent.address != 0, || Error::bad_argument(3))?;
         let fits = extent.address.checked_add(extent.length).is_some()
             && (1..=limits.region_size).contains(&extent.length);
         ensure(fits, || Error::bad_argument(4))?;
         self.ensure_addressing(&extent)?;
-        ensure_room(&self.lmrs, limits.mrs, "LMRs", DAT_RESOURCE_MEMORY_REGION)?;
         let granted = Extent {
             access: effective(extent.access),
             ..extent
         };
-        let (mr, local_key, remote_key) = self.transport.reg_mr(&self.pzs[pz].pd, granted)?;
+        let pinning = self.transport.begin_mr(&self.pzs[pz].pd, granted)?;
         self.pzs[pz].users += 1;
+        Ok(PendingLmr {
+            pz,
+            extent,
+            origin,
+            pinning,
+        })
+    }
+
+    pub fn finish_lmr(&mut self, pending: PendingLmr<T>) -> Result<usize> {
+        let PendingLmr {
+            pz,
+            extent,
+            origin,
+            pinning,
+        } = pending;
+        let limit = self.description.limits.mrs;
+        let (mr, local_key, remote_key) =
+            ensure_room(&self.lmrs, limit, "LMRs", DAT_RESOURCE_MEMORY_REGION)
+                .and_then(|()| self.transport.reg_mr(pinning))
+                .inspect_err(|_| self.pzs[pz].users -= 1)?;
         self.count(DCNT_IA_LMR_CREATE);
         let handle = self.handles.issue(Kind::Lmr, self.lmrs.vacant_key());
         if let Some(registration_of) = T::REGISTRATION {

@@ -20,6 +20,10 @@ pub(super) struct Watch {
 }
 
 impl Watch {
+    pub fn is_looking(&self) -> bool {
+        self.next_look.is_some()
+    }
+
     pub fn new() -> Self {
         Self {
             doom: rank::doom(),

@@ -22,6 +22,8 @@ mod failure;
 mod handle;
 mod ia;
 mod ia_cell;
+mod lane;
+mod lending;
 mod lmr;
 mod lost_peer;
 mod post;
@@ -39,15 +41,17 @@ pub use attributes::Attributes;
 pub use cno::{Agent, Proxy};
 pub use connection::ConnectArgs;
 pub use counters::counter_name;
-pub use ep::Setup;
+pub use ep::{Ep, Setup};
+pub use evd::Evd;
 pub use event::{DtoCompletion, Event, Operation};
 pub use handle::{Handle, Kind, Slot};
 pub use ia::Ia;
 pub use ia_cell::{
     IaCell, IaGuard, IaState, announce_exit, fail_poisoned_ias, poison_locked_ias, seal_ias,
 };
+pub use lane::Lane;
 pub use lmr::Origin;
-pub use post::{DtoArgs, DtoFlags};
+pub use post::{DtoArgs, DtoFlags, Refusal, Work};
 pub use rmr::Bind;
 pub use service_point::Service;
 pub use wait::{wait_for_event, wait_for_trigger};

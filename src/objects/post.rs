@@ -1,15 +1,19 @@
 //! Posting to an endpoint. A post that has a credit goes straight on; any other is checked first.
 
 use super::{
-    Ia, Operation,
-    counters::count_dto,
+    Ep, Ia, Operation,
+    counters::{count_dto, uncount_dto},
     state::State,
     work_queue::{WorkQueue, Wqe},
 };
 use crate::{
     abi::*,
     error::{Error, Result, ensure},
-    transport::{Opcode, PostError, Posted, QpType, SendFlags, SendWr, Sge, Transport, WrHeader},
+    table::Direct,
+    transport::{
+        Opcode, PostError, Posted, QpType, SendFlags, SendWr, Sge, Transport, WqType, WrHeader,
+        WrId,
+    },
 };
 use bitflags::bitflags;
 
@@ -73,6 +77,14 @@ const fn only_if(is_wanted: bool, flags: SendFlags) -> SendFlags {
     if is_wanted { flags } else { SendFlags::empty() }
 }
 
+/// What a post on credit asks for.
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// A send, a write or a read.
+    Request(Opcode),
+    Receive,
+}
+
 /// What the consumer gives with every post.
 #[derive(Clone, Copy)]
 pub struct DtoArgs<'a> {
@@ -92,7 +104,7 @@ impl DtoArgs<'_> {
 
     /// Whether a credit is all that it needs.
     #[inline(always)]
-    fn is_ordinary(&self) -> bool {
+    pub(super) fn is_ordinary(&self) -> bool {
         self.segments.len() == 1 && DtoFlags::ORDINARY.contains(self.flags)
     }
 
@@ -131,24 +143,150 @@ fn counter_of(operation: Operation) -> DAT_EP_COUNTERS {
     }
 }
 
-impl<T: Transport> Ia<T> {
-    /// Posts a send, a write or a read on credit. `None` leaves it to `post_request_slow`.
+/// A post is recorded and counted first, so that little has to be kept across the call to a driver.
+impl<T: Transport> Ep<T> {
+    /// Whether a request of at most `limit` bytes needs no check but for room.
     #[inline(always)]
-    pub fn post_request(
-        &mut self,
-        index: usize,
-        opcode: Opcode,
-        dto: DtoArgs<'_>,
-    ) -> Option<Result<()>> {
-        let length = dto.length();
-        if !dto.is_ordinary()
-            || length > self.description.limits.message_size.into()
-            || !self.eps.get(index)?.requests.has_credit()
-            || matches!(opcode, Opcode::Read(_)) && self.eps[index].reads.outbound == 0
-        {
-            return None;
+    pub(super) fn takes_plainly(&self, opcode: Opcode, dto: &DtoArgs<'_>, limit: u32) -> bool {
+        dto.is_ordinary()
+            && dto.length() <= limit.into()
+            && !(matches!(opcode, Opcode::Read(_)) && self.reads.outbound == 0)
+    }
+
+    /// For the next request, which may have to be signalled whatever its `flags` say.
+    #[inline(always)]
+    pub(super) fn header(&self, flags: DtoFlags, must_signal: bool) -> WrHeader {
+        WrHeader {
+            wr_id: self.requests.next,
+            flags: flags.for_wr() | only_if(must_signal, SendFlags::SIGNALED),
         }
-        Some(self.submit_request(index, opcode, dto, length as u32, false))
+    }
+
+    /// `None` if it has no queue pair.
+    #[inline(always)]
+    pub(super) fn record_request<'a>(
+        &mut self,
+        opcode: Opcode,
+        dto: DtoArgs<'a>,
+        must_signal: bool,
+    ) -> Option<(&mut T::Qp, SendWr<'a>)> {
+        let (header, length) = (self.header(dto.flags, must_signal), dto.length() as u32);
+        let (qp, operation) = (self.qp.as_mut()?, Operation::of(&opcode));
+        self.requests.record(Wqe::new(operation, &dto, length));
+        count_dto(&mut self.counters, counter_of(operation), length);
+        let segments = dto.segments;
+        Some((
+            qp,
+            SendWr {
+                header,
+                opcode,
+                segments,
+                length,
+            },
+        ))
+    }
+
+    #[inline(always)]
+    pub(super) fn record_receive(
+        &mut self,
+        operation: Operation,
+        dto: &DtoArgs<'_>,
+    ) -> Option<(&mut T::Qp, WrId)> {
+        let (qp, wr_id, length) = (self.qp.as_mut()?, self.receives.next, dto.length() as u32);
+        self.receives.record(Wqe::new(operation, dto, length));
+        count_dto(&mut self.counters, DCNT_EP_POST_RECV, length);
+        Some((qp, wr_id))
+    }
+
+    /// Takes back the latest post to one side, which the transport has refused.
+    pub(super) fn unrecord(&mut self, side: WqType) -> Option<Wqe> {
+        let wqe = match side {
+            WqType::Send => self.requests.unrecord()?,
+            _ => self.receives.unrecord()?,
+        };
+        uncount_dto(&mut self.counters, counter_of(wqe.operation), wqe.length);
+        Some(wqe)
+    }
+
+    /// Ends a suppressed request that was `Posted::Done`.
+    #[inline(always)]
+    pub(super) fn forget_done(&mut self) {
+        if let Some(wqe) = self.requests.pop() {
+            self.requests.note_unreported(&wqe);
+        }
+    }
+}
+
+/// The transport has not taken the latest post to one side of an endpoint.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    ep: u32,
+    side: WqType,
+    error: PostError,
+}
+
+impl Refusal {
+    #[inline(always)]
+    fn of<T: Transport>(ep: &Ep<T>, side: WqType, error: PostError) -> Self {
+        let ep = ep.handle.index() as u32;
+        Self { ep, side, error }
+    }
+}
+
+fn no_qp() -> Error {
+    Error::bad_state(DAT_INVALID_STATE_EP_PZ)
+}
+
+impl<T: Transport> Ia<T> {
+    /// If not, the post is left to `post_request_slow` or `post_receive_slow`.
+    #[inline(always)]
+    pub fn has_credit(&mut self, ep: Direct<Ep<T>>, work: Work, dto: &DtoArgs<'_>) -> bool {
+        let (ep, limit) = (self.eps.reach(ep), self.description.limits.message_size);
+        let has_credit = match work {
+            Work::Request(opcode) => {
+                ep.takes_plainly(opcode, dto, limit) && ep.requests.has_credit()
+            }
+            Work::Receive => dto.is_ordinary() && dto.length() != 0 && ep.receives.has_credit(),
+        };
+        has_credit && ep.qp.is_some()
+    }
+
+    /// It `has_credit`. After an error `take_refusal` must follow.
+    #[inline(always)]
+    pub fn post(&mut self, ep: Direct<Ep<T>>, work: Work, dto: DtoArgs<'_>) -> Result<(), Refusal> {
+        let ep = self.eps.reach(ep);
+        match work {
+            Work::Request(opcode) => {
+                let Some((qp, request)) = ep.record_request(opcode, dto, false) else {
+                    return Ok(());
+                };
+                let posted = self.transport.post_plain_send(qp, request);
+                match posted.map_err(|error| Refusal::of(ep, WqType::Send, error))? {
+                    Posted::Queued => self.collect_after_post(),
+                    Posted::Done if dto.flags.contains(DtoFlags::SUPPRESS) => ep.forget_done(),
+                    Posted::Done => {
+                        let index = ep.handle.index();
+                        self.report_done(index);
+                    }
+                }
+            }
+            Work::Receive => {
+                let Some((qp, wr_id)) = ep.record_receive(Operation::Receive, &dto) else {
+                    return Ok(());
+                };
+                let posted = self.transport.post_plain_recv(qp, wr_id, dto.segments);
+                posted.map_err(|error| Refusal::of(ep, WqType::Recv, error))?;
+                self.collect_after_post();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn collect_after_post(&mut self) {
+        if T::POSTS_MAKE_PROGRESS {
+            self.collect();
+        }
     }
 
     #[inline(never)]
@@ -167,9 +305,20 @@ impl<T: Transport> Ia<T> {
             self.report_request(index, &wqe, DAT_DTO_ERR_FLUSHED);
             return Ok(());
         }
-        let requests = &self.eps[index].requests;
-        let is_half_full = requests.wqes().len() >= depth.posts as usize / 2;
-        self.submit_request(index, opcode, dto, length, is_half_full)
+        let ep = &mut self.eps[index];
+        let is_half_full = ep.requests.is_half_full();
+        let (qp, request) = ep
+            .record_request(opcode, dto, is_half_full)
+            .ok_or_else(no_qp)?;
+        match self.transport.post_send(qp, request) {
+            Ok(Posted::Queued) => self.collect_after_post(),
+            Ok(Posted::Done) => self.report_done(index),
+            Err(error) => {
+                let refusal = Refusal::of(ep, WqType::Send, error);
+                self.take_refusal(refusal, dto.further_segments())?;
+            }
+        }
+        Ok(())
     }
 
     fn check_opcode(&self, index: usize, opcode: &Opcode, dto: &DtoArgs<'_>) -> Result<()> {
@@ -266,76 +415,12 @@ impl<T: Transport> Ia<T> {
         }
     }
 
-    /// For the next request, which may have to be signalled whatever its `flags` say.
-    #[inline(always)]
-    pub(super) fn header(&self, index: usize, flags: DtoFlags, must_signal: bool) -> WrHeader {
-        WrHeader {
-            wr_id: self.eps[index].requests.next,
-            flags: flags.for_wr() | only_if(must_signal, SendFlags::SIGNALED),
-        }
-    }
-
-    #[inline(always)]
-    fn submit_request(
-        &mut self,
-        index: usize,
-        opcode: Opcode,
-        dto: DtoArgs<'_>,
-        length: u32,
-        must_signal: bool,
-    ) -> Result<()> {
-        let request = SendWr {
-            header: self.header(index, dto.flags, must_signal),
-            opcode,
-            segments: dto.segments,
-            length,
-        };
-        let operation = Operation::of(&opcode);
-        let ep = &mut self.eps[index];
-        let qp = ep
-            .qp
-            .as_mut()
-            .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let wqe = Wqe::new(operation, &dto, length);
-        // Recorded first, so that little has to be kept across the call to a driver.
-        ep.requests.record(wqe);
-        let posted = match self.transport.post_send(qp, request) {
-            Ok(posted) => posted,
-            Err(error) => {
-                let (pz, wqe) = (ep.setup.pz, ep.requests.unrecord());
-                return Err(self.post_refused(error, pz, wqe, dto.further_segments()));
-            }
-        };
-        count_dto(&mut ep.counters, counter_of(operation), length);
-        if posted == Posted::Done {
-            match dto.flags.contains(DtoFlags::SUPPRESS) {
-                true => {
-                    ep.requests.drop_oldest();
-                    ep.requests.note_unreported(&wqe);
-                }
-                false => self.report_done(index),
-            }
-        } else if T::POSTS_MAKE_PROGRESS {
-            self.collect();
-        }
-        Ok(())
-    }
-
     /// Reports the request that was `Posted::Done`, which is the only one outstanding.
     #[inline(never)]
     fn report_done(&mut self, index: usize) {
         if let Some(wqe) = self.eps[index].requests.pop() {
             self.report_request(index, &wqe, DAT_DTO_SUCCESS);
         }
-    }
-
-    /// Posts on credit. `None` leaves it to `post_receive_slow`.
-    #[inline(always)]
-    pub fn post_receive(&mut self, index: usize, dto: DtoArgs<'_>) -> Option<Result<()>> {
-        if !dto.is_ordinary() || !self.eps.get(index)?.receives.has_credit() {
-            return None;
-        }
-        Some(self.submit_receive(index, Operation::Receive, dto, dto.length() as u32))
     }
 
     #[inline(never)]
@@ -359,7 +444,13 @@ impl<T: Transport> Ia<T> {
             self.flush_receive(index, &wqe);
             return Ok(());
         }
-        self.submit_receive(index, ep.receive_operation(), dto, length)?;
+        let (operation, ep) = (ep.receive_operation(), &mut self.eps[index]);
+        let (qp, wr_id) = ep.record_receive(operation, &dto).ok_or_else(no_qp)?;
+        if let Err(error) = self.transport.post_recv(qp, wr_id, dto.segments) {
+            let refusal = Refusal::of(ep, WqType::Recv, error);
+            self.take_refusal(refusal, dto.further_segments())?;
+        }
+        self.collect_after_post();
         let ep = &mut self.eps[index];
         if ep.is_modifiable() && dto.segments.len() > 1 {
             ep.scattered
@@ -373,49 +464,18 @@ impl<T: Transport> Ia<T> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn submit_receive(
-        &mut self,
-        index: usize,
-        operation: Operation,
-        dto: DtoArgs<'_>,
-        length: u32,
-    ) -> Result<()> {
-        let ep = &mut self.eps[index];
-        let qp = ep
-            .qp
-            .as_mut()
-            .ok_or(Error::bad_state(DAT_INVALID_STATE_EP_PZ))?;
-        let wr_id = ep.receives.next;
-        ep.receives.record(Wqe::new(operation, &dto, length));
-        if let Err(error) = self.transport.post_recv(qp, wr_id, dto.segments) {
-            let (pz, wqe) = (ep.setup.pz, ep.receives.unrecord());
-            return Err(self.post_refused(error, pz, wqe, dto.further_segments()));
-        }
-        count_dto(&mut ep.counters, DCNT_EP_POST_RECV, length);
-        if T::POSTS_MAKE_PROGRESS {
-            self.collect();
-        }
-        Ok(())
-    }
-
+    /// Takes the post back, unless its connection has just ended and it is about to be flushed.
+    /// `further` are its segments after the first.
     #[cold]
-    fn post_refused(
-        &self,
-        error: PostError,
-        pz: Option<usize>,
-        wqe: Option<Wqe>,
-        further: &[Sge],
-    ) -> Error {
-        let Some(wqe) = wqe else {
-            return Error::of(DAT_INTERNAL_ERROR);
-        };
-        self.refused(
-            error,
-            pz,
-            wqe.operation,
-            &[&[wqe.first_segment], further].concat(),
-        )
+    pub fn take_refusal(&mut self, refusal: Refusal, further: &[Sge]) -> Result<()> {
+        let (ep, Refusal { side, error, .. }) = (&mut self.eps[refusal.ep as usize], refusal);
+        if (ep.qp.as_mut()).is_some_and(|qp| self.transport.excuses(qp, side, error)) {
+            return Ok(());
+        }
+        let (pz, wqe) = (ep.setup.pz, ep.unrecord(side));
+        let wqe = wqe.ok_or(Error::of(DAT_INTERNAL_ERROR))?;
+        let segments = [&[wqe.first_segment], further].concat();
+        Err(self.refused(error, pz, wqe.operation, &segments))
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 use super::{DtoCompletion, DtoFlags, Operation, counters::count_dto, ep::Ep, work_queue::Wqe};
 use crate::{
     abi::*,
-    transport::{RecvOpcode, Transport, Wc, WqType},
+    transport::{RecvOpcode, Transport, Wc, WqType, WrId},
 };
 
 /// An event, with what decides where it goes and whom it wakes.
@@ -41,6 +41,28 @@ impl<T: Transport> Ep<T> {
             && !self.requests.has_failed;
         (is_ordinary && is_wanted(self.requests.evd)).then(|| self.requests.drop_oldest())?;
         Some(self.retired_request(&wqe, DAT_DTO_SUCCESS))
+    }
+
+    /// Ends the suppressed requests that the success of `wr_id` implies. Returns whether that was one.
+    #[inline(always)]
+    pub(super) fn retire_suppressed(&mut self, wr_id: WrId) -> bool {
+        let requests = &mut self.requests;
+        while wr_id.wq_type() == WqType::Send
+            && let Some(older) = requests.older_than(wr_id)
+            && let wqe = requests.wqes()[0]
+            && wqe.has(DtoFlags::SUPPRESS)
+            && wqe.operation.is_ordinary_request()
+            && !requests.has_failed
+        {
+            requests.drop_oldest();
+            if T::FINISHES_EARLY {
+                requests.note_unreported(&wqe);
+            }
+            if older == 0 {
+                return true;
+            }
+        }
+        false
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ impl<T: Transport> Ia<T> {
             self.report_bind(ep, &wqe, DAT_RMR_BIND_FAILURE);
             return Ok(0);
         }
-        let header = self.header(ep, bind.flags, true);
+        let header = self.eps[ep].header(bind.flags, true);
         let qp = self.eps[ep]
             .qp
             .as_mut()

@@ -22,7 +22,10 @@ impl Wqe {
     pub fn new(operation: Operation, dto: &DtoArgs<'_>, length: u32) -> Self {
         Self {
             cookie: dto.cookie,
-            first_segment: dto.segments.first().copied().unwrap_or_default(),
+            first_segment: match dto.segments {
+                [first, ..] => *first,
+                [] => Sge::default(),
+            },
             length,
             operation,
             flags: dto.flags.bits() as u8,
@@ -83,6 +86,13 @@ impl WorkQueue {
         self.wqes.len() < self.credits && self.wqes.has_room()
     }
 
+    /// Requests are then signalled, so that suppressed ones cannot fill the queue.
+    #[inline(always)]
+    pub fn is_half_full(&self) -> bool {
+        self.wqes.len() >= self.depth.posts as usize / 2
+    }
+
+    #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.wqes.len() >= self.depth.posts as usize
     }

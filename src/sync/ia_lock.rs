@@ -81,6 +81,11 @@ impl<T> IaLock<T> {
         self.queued.load(Relaxed) & !POISONED != 0
     }
 
+    /// The thread that holds it, if one does.
+    pub fn holder(&self) -> Option<usize> {
+        Some(self.holder.load(Relaxed)).filter(|&holder| holder > SEALED)
+    }
+
     pub fn is_held_by_this_thread(&self) -> bool {
         self.holder.load(Relaxed) == this_thread()
     }

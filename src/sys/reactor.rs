@@ -134,9 +134,9 @@ impl Reactor {
     }
 
     #[inline]
-    pub fn count_poll(&self) {
+    pub fn count_polls(&self, count: u32) {
         self.polls
-            .store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+            .store(self.polls.load(Relaxed).wrapping_add(count), Relaxed);
     }
 
     pub fn add_proxy(&self) {

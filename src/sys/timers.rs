@@ -39,6 +39,10 @@ impl<Name: Copy + Ord + Hash> Timers<Name> {
         }
     }
 
+    pub fn is_any_due(&self, now: Instant) -> bool {
+        self.in_order.first().is_some_and(|&(due, _)| due <= now)
+    }
+
     /// Takes the earliest timer if it is due, and otherwise sets the alarm for it.
     pub fn next_due(&mut self, now: Instant) -> Option<Name> {
         let &(due, timer) = self.in_order.first()?;

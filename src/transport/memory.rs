@@ -41,18 +41,22 @@ pub type RegistrationOf<Mr> = fn(&Mr) -> Arc<dyn Registration>;
 
 /// Protection domains and memory regions.
 pub trait MrOps {
-    /// `Some` if a region can be deregistered outside the lock.
+    /// `Some` if a region can be registered and deregistered outside the lock.
     const REGISTRATION: Option<RegistrationOf<Self::Mr>> = None;
 
     /// A protection domain. Dropping it frees it.
     type Pd: Send;
     /// A memory region.
     type Mr: Send;
+    /// A registration that is under way. It may outlive the transport.
+    type Pinning: Pinning;
 
     /// Makes a protection domain.
     fn alloc_pd(&mut self) -> Result<Self::Pd>;
-    /// Returns the region with its local and remote keys.
-    fn reg_mr(&mut self, pd: &Self::Pd, extent: Extent) -> Result<(Self::Mr, u32, u32)>;
+    /// The first step of a registration. Where there is a `Registration`, the result is `run`.
+    fn begin_mr(&self, pd: &Self::Pd, extent: Extent) -> Result<Self::Pinning>;
+    /// The last step. Returns the region with its local and remote keys.
+    fn reg_mr(&mut self, pinning: Self::Pinning) -> Result<(Self::Mr, u32, u32)>;
     /// Only late copies touch the memory after this returns. Where a region has a `Registration`,
     /// that can fail, and so is ended first.
     fn dereg_mr(&mut self, mr: Self::Mr);
@@ -80,6 +84,12 @@ pub trait MwOps: QpOps {
     ) -> Result<u32>;
     /// Revokes the window's key, if it has one. It is the last call before the window is dropped.
     fn invalidate_mw(&mut self, mw: &mut Self::Mw);
+}
+
+/// The slow step of a registration.
+pub trait Pinning {
+    /// Takes it, outside the lock. `reg_mr` reports how it went.
+    fn run(&mut self) {}
 }
 
 /// A region's hold on its memory, which any thread may end.

@@ -1,7 +1,7 @@
 //! The two seams between DAT's rules (`objects`) and the ways of moving data: [`Transport`] for
 //! memory and queues, and [`Cm`] for connections.
 //!
-//! Every method runs under the IA's lock, so a transport needs no locks of its own. Calls go down;
+//! Every method runs under the IA's lock, or a lane's, so a transport needs no locks of its own. Calls go down;
 //! what happens comes up through `next_wc` and `next_event`, which `objects` empties before it
 //! unlocks. Things are destroyed before what they were made from, and before the transport.
 
@@ -12,6 +12,8 @@ mod cm;
 mod cma;
 #[deny(missing_docs)]
 mod event;
+#[deny(missing_docs)]
+mod lane;
 #[deny(missing_docs)]
 mod limits;
 #[deny(missing_docs)]
@@ -29,6 +31,7 @@ mod work;
 pub use address::*;
 pub use cm::*;
 pub use event::*;
+pub use lane::*;
 pub use limits::*;
 pub use memory::*;
 pub use queues::*;
@@ -46,7 +49,7 @@ use std::{
 
 /// A device: its resources, and the calls that give it time to work.
 #[deny(missing_docs)]
-pub trait Transport: MwOps + Send + 'static {
+pub trait Transport: MwOps + LaneOps + Send + 'static {
     /// Tells this transport's handles from another's. It is below 256.
     const INDEX: u32;
     /// How long a wait polls before it sleeps.
@@ -56,6 +59,8 @@ pub trait Transport: MwOps + Send + 'static {
 
     /// The oldest event. Completions that came before it have been offered by `next_wc`.
     fn next_event(&mut self) -> Option<TransportEvent>;
+    /// Whether there is one.
+    fn has_event(&self) -> bool;
 
     /// The data descriptor may be readable.
     fn serve_data(&mut self);

@@ -1,6 +1,6 @@
 //! The seam for queues: completion queues (CQ), shared receive queues (SRQ) and queue pairs (QP).
 
-use super::{ConnId, Depth, LastWr, MrOps, PostError, Posted, SendWr, Sge, Wc, WrId};
+use super::{ConnId, Depth, LastWr, MrOps, PostError, Posted, SendWr, Sge, Wc, WqType, WrId};
 use crate::error::Result;
 
 /// Which completions must be delivered though nobody polls.
@@ -120,6 +120,34 @@ pub trait QpOps: CqOps + SrqOps + Sized {
         wr_id: WrId,
         segments: &[Sge],
     ) -> Result<(), PostError>;
+    /// Whether `post_plain_send` may be used on it.
+    fn is_plain(_qp: &Self::Qp) -> bool {
+        true
+    }
+    /// As `post_send`, for a send, a write or a read of one segment.
+    #[inline(always)]
+    fn post_plain_send(
+        &mut self,
+        qp: &mut Self::Qp,
+        request: SendWr<'_>,
+    ) -> Result<Posted, PostError> {
+        self.post_send(qp, request)
+    }
+    /// As `post_recv`, for one segment that is not empty.
+    #[inline(always)]
+    fn post_plain_recv(
+        &mut self,
+        qp: &mut Self::Qp,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
+        self.post_recv(qp, wr_id, segments)
+    }
+    /// Whether a post that has just been refused counts as made, because the connection has ended.
+    /// The end is then on its way, and the post is to be flushed like any other.
+    fn excuses(&mut self, _qp: &mut Self::Qp, _side: WqType, _error: PostError) -> bool {
+        false
+    }
     /// Ends all its work, for good.
     ///
     /// On return its buffers are the consumer's again, `next_wc` has all that it will ever report

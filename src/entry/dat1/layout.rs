@@ -60,8 +60,17 @@ pub fn segment_of(triplet: v1::DAT_LMR_TRIPLET) -> Result<Sge> {
 
 impl LocalTriplet for v1::DAT_LMR_TRIPLET {
     #[inline(always)]
-    fn as_segment(triplet: &Unaligned<Self>) -> Result<impl Borrow<Sge>> {
-        segment_of(triplet.0)
+    fn is_well_formed(triplet: &Unaligned<Self>) -> bool {
+        narrow(triplet.0.segment_length).is_ok()
+    }
+
+    #[inline(always)]
+    fn as_segment(triplet: &Unaligned<Self>) -> impl Borrow<Sge> {
+        Sge {
+            address: triplet.0.virtual_address,
+            length: triplet.0.segment_length as u32,
+            key: triplet.0.lmr_context,
+        }
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ impl Soft {
     /// A dead peer's close waits behind the send that we cannot take, and its kernel still answers
     /// keep-alives. But it answers data with a reset.
     fn nudge_stalled_peers(&mut self) {
-        for index in 0..self.qps.capacity() {
+        for index in 0..self.qps.end() {
             if let Some(qp) = self.qps.get_mut(index)
                 && qp.link.as_ref().is_some_and(|link| !link.has_doorbell())
                 && qp.is_stalled

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     abi::*,
     error::Result,
-    transport::{Extent, LateCopy, MrOps, MwOps, SendFlags, WrHeader},
+    transport::{Extent, LateCopy, MrOps, MwOps, Pinning, SendFlags, WrHeader},
 };
 use std::sync::{
     Arc,
@@ -22,6 +22,13 @@ pub struct Mr {
     displacement: u64,
 }
 
+pub struct PendingMr {
+    pd: u32,
+    extent: Extent,
+}
+
+impl Pinning for PendingMr {}
+
 pub struct Mw {
     for_endpoint: bool,
     /// 0 when it is not bound.
@@ -31,12 +38,17 @@ pub struct Mw {
 impl MrOps for Soft {
     type Pd = u32;
     type Mr = Mr;
+    type Pinning = PendingMr;
 
     fn alloc_pd(&mut self) -> Result<u32> {
         Ok(self.new_name())
     }
 
-    fn reg_mr(&mut self, &pd: &u32, extent: Extent) -> Result<(Mr, u32, u32)> {
+    fn begin_mr(&self, &pd: &u32, extent: Extent) -> Result<PendingMr> {
+        Ok(PendingMr { pd, extent })
+    }
+
+    fn reg_mr(&mut self, PendingMr { pd, extent }: PendingMr) -> Result<(Mr, u32, u32)> {
         let (keys, scope) = (
             self.common.shared_segment.keys(),
             Scope { pd, connection: 0 },
@@ -131,7 +143,7 @@ impl Soft {
             .load(Ordering::Acquire)
             != 0
         {
-            for (_, qp) in &self.qps {
+            for (_, qp) in self.qps.iter() {
                 if let Some(link) = &qp.link {
                     self.late_copies
                         .extend(link.cancel_peer_copy(key).map(Arc::new));

@@ -9,6 +9,7 @@ mod engine;
 mod expiry;
 mod gathering;
 mod keys;
+mod lane;
 mod limits;
 mod link;
 mod memory;
@@ -31,8 +32,8 @@ pub use cm::open;
 
 use super::{ConnId, Transport, TransportEvent};
 use crate::{
-    fifo::Fifo,
     sys::{Epoll, Reactor, Readiness, Timers},
+    table::Table,
 };
 use engine::Common;
 use keys::Issuer;
@@ -66,7 +67,7 @@ pub struct Soft {
     issuer: Issuer,
     /// Numbers PDs and connections, so that a freed one's keys never fit a new one.
     last_name: u32,
-    qps: Slab<Qp>,
+    qps: Table<Qp>,
     /// The queue pair that carries the datagrams of each address handle, while it can.
     ahs: BTreeMap<ConnId, usize>,
     /// A connection has closed since the last `catch_up`.
@@ -102,16 +103,9 @@ impl Soft {
             sockets,
             urgent,
             issuer: Issuer::new(shared_segment.keys(), shared_segment.entries())?,
-            common: Common {
-                shared_segment,
-                srqs: Slab::new(),
-                ud_qps: BTreeMap::new(),
-                wcs: Fifo::new(1024),
-                deferred: Vec::with_capacity(16),
-                messages: 0,
-            },
+            common: Common::new(shared_segment),
             last_name: 0,
-            qps: Slab::new(),
+            qps: Table::default(),
             ahs: BTreeMap::new(),
             has_closed_one: false,
             socket_links: 0,
@@ -177,6 +171,10 @@ impl Transport for Soft {
         self.events.pop_front()
     }
 
+    fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     fn serve_data(&mut self) {
         self.serve_everything();
         self.hand_over();
@@ -211,7 +209,7 @@ impl Transport for Soft {
         self.end_burst();
         self.catch_up();
         self.hand_over();
-        for (_, qp) in &self.qps {
+        for (_, qp) in self.qps.iter() {
             if let Some(link) = &qp.link {
                 link.announce_exit(qp.is_stalled || qp.outbound.has_unsent());
             }

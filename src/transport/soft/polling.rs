@@ -118,13 +118,17 @@ impl Soft {
 
     #[inline(always)]
     pub(super) fn poll_links(&mut self) {
-        self.reactor.count_poll();
+        self.reactor.count_polls(1);
         self.polling.polls = self.polling.polls.wrapping_add(1);
         if self.doorbell_links != 0 {
             self.poll_rings();
         }
         if self.socket_links != 0 {
+            let before = self.common.messages;
             self.poll_sockets();
+            // Polls that each take much are few, but their thread is not watching memory.
+            self.reactor
+                .count_polls(self.common.messages.saturating_sub(before) as u32);
         }
         if !self.polling.unfinished.is_empty() {
             self.serve_unfinished();
@@ -191,7 +195,7 @@ impl Soft {
             .doorbell
             .answer(|bit| rung.push(bit as u16));
         for &bit in &rung {
-            for index in (usize::from(bit)..self.qps.capacity()).step_by(DOORBELL_BITS) {
+            for index in (usize::from(bit)..self.qps.end()).step_by(DOORBELL_BITS) {
                 self.watch_ring(index);
                 self.serve(index);
             }
@@ -310,6 +314,14 @@ impl Soft {
             self.set_favourite(Some(self.polling.latest.0));
         }
         ready.len()
+    }
+
+    /// Puts a connection back with the rest, so that it is found only by its doorbell or its socket.
+    pub(super) fn stop_favouring(&mut self, index: usize) {
+        if self.polling.favourite == Some(index) {
+            self.set_favourite(None);
+        }
+        self.polling.forget(index);
     }
 
     fn set_favourite(&mut self, index: Option<usize>) {

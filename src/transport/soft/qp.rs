@@ -3,7 +3,7 @@
 use super::{
     Soft,
     datagram::{FIRST_UD, ud_qp_num},
-    engine::{InboundState, MOST_RESPONSES, Outbound, Receives},
+    engine::{Common, Inbound, InboundState, MOST_RESPONSES, Outbound, Receives},
     expiry::Timer,
     keys::Scope,
     link::{AnyLink, Link},
@@ -56,6 +56,27 @@ pub struct Qp {
     pub is_unfinished: bool,
     pub has_rendezvous: bool,
     pub midway: Midway,
+}
+
+impl Qp {
+    /// Its link, with what takes the frames that come over it.
+    #[inline(always)]
+    pub fn inbound<'a>(
+        &'a mut self,
+        index: usize,
+        common: &'a mut Common,
+    ) -> Option<(&'a mut AnyLink, Inbound<'a>)> {
+        let link = self.link.as_mut()?;
+        let sink = Inbound {
+            progress: &mut self.progress,
+            receives: &mut self.receives,
+            srq: self.srq,
+            outbound: &mut self.outbound,
+            common,
+            qp_num: index as u32,
+        };
+        Some((link, sink))
+    }
 }
 
 impl QpOps for Soft {
@@ -142,11 +163,7 @@ impl QpOps for Soft {
     }
 
     fn destroy_qp(&mut self, index: usize) {
-        if self
-            .qps
-            .try_remove(index)
-            .is_some_and(|qp| qp.has_rendezvous)
-        {
+        if self.qps.remove(index).is_some_and(|qp| qp.has_rendezvous) {
             self.rendezvous_qps.retain(|&other| other != index);
         }
     }
@@ -206,17 +223,21 @@ impl Soft {
         read_depth: u16,
         has_receipts: bool,
     ) -> io::Result<()> {
-        self.sockets
-            .add(link.socket(), index as u64, link.interest())?;
-        if link.has_doorbell() {
-            // A thread that polls only shared memory never looks at the sockets.
-            self.urgent
-                .add(link.socket(), index as u64, link.interest())?;
-        }
+        self.watch_socket(index, &link)?;
         self.count_link(&link, 1);
         let qp = &mut self.qps[index];
         (qp.outbound.read_depth, qp.outbound.receipts.are_offered) = (read_depth, has_receipts);
         qp.link = Some(link);
+        Ok(())
+    }
+
+    pub(super) fn watch_socket(&self, index: usize, link: &AnyLink) -> io::Result<()> {
+        let (socket, token) = (link.socket(), index as u64);
+        self.sockets.add(socket, token, link.interest())?;
+        if link.has_doorbell() {
+            // A thread that polls only shared memory never looks at the sockets.
+            self.urgent.add(socket, token, link.interest())?;
+        }
         Ok(())
     }
 

@@ -33,23 +33,18 @@ impl Soft {
         let Some(qp) = self.qps.get_mut(index) else {
             return;
         };
-        let Some(link) = &mut qp.link else { return };
-        let mut sink = Inbound {
-            progress: &mut qp.progress,
-            receives: &mut qp.receives,
-            srq: qp.srq,
-            outbound: &mut qp.outbound,
-            common: &mut self.common,
-            qp_num: index as u32,
+        let Some((link, mut sink)) = qp.inbound(index, &mut self.common) else {
+            return;
         };
         let outcome = receive(link, &mut sink);
+        let is_mid_message = link.is_mid_message();
         let is_routine = outcome == Ok(Received::Everything)
             && matches!(qp.phase, Phase::Open)
             && qp.outbound.may_send
             && qp.outbound.is_idle()
             && !qp.is_stalled
             && qp.midway == Midway::No
-            && !link.is_mid_message()
+            && !is_mid_message
             && self.common.deferred.is_empty();
         if !is_routine {
             self.follow_up(index, outcome);

@@ -8,7 +8,8 @@ use crate::sys::{Mapping, Private, longest_file, shared_memory};
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::atomic::AtomicU32,
+    ptr,
+    sync::{Arc, atomic::AtomicU32},
 };
 
 /// Peers may write only below this. It is a multiple of every page size.
@@ -30,16 +31,26 @@ pub struct Front {
 }
 
 /// Untouched pages take no memory, so most of it costs nothing.
+#[derive(Clone)]
 pub struct SharedSegment {
-    mapping: Mapping,
+    /// The mapping's address.
+    start: usize,
+    _mapping: Arc<Mapping>,
     /// How many entries of the table can be written.
     entries: usize,
 }
 
 impl SharedSegment {
+    fn new(mapping: Mapping, entries: usize) -> Self {
+        Self {
+            start: mapping.start().expose_provenance(),
+            _mapping: Arc::new(mapping),
+            entries,
+        }
+    }
+
     pub fn private() -> io::Result<Self> {
-        let (mapping, entries) = (Mapping::private(SIZE)?, MOST_ENTRIES);
-        Ok(Self { mapping, entries })
+        Ok(Self::new(Mapping::private(SIZE)?, MOST_ENTRIES))
     }
 
     /// Returns it with the file that peers map, which has as many entries as `ulimit -f` allows.
@@ -50,15 +61,12 @@ impl SharedSegment {
         }
         let file = shared_memory("dapl-adapter", size_for(entries), RESERVED)?;
         let mapping = Mapping::shared(&file, KEYS_OFFSET..=SIZE, SIZE)?;
-        Ok((Self { mapping, entries }, file))
+        Ok((Self::new(mapping, entries), file))
     }
 
     pub fn of_peer(file: impl AsFd) -> io::Result<Self> {
         let mapping = Mapping::shared(file, KEYS_OFFSET..=SIZE, KEYS_OFFSET)?;
-        Ok(Self {
-            mapping,
-            entries: 0,
-        })
+        Ok(Self::new(mapping, 0))
     }
 
     pub fn entries(&self) -> usize {
@@ -69,13 +77,13 @@ impl SharedSegment {
     pub fn front(&self) -> &Front {
         const { assert!(size_of::<Front>() <= KEYS_OFFSET) };
         // SAFETY: it fits, the mapping is aligned, and it holds only atomics.
-        unsafe { &*self.mapping.start().cast() }
+        unsafe { &*ptr::with_exposed_provenance(self.start) }
     }
 
     #[inline]
     pub fn keys(&self) -> &KeyTable {
         // SAFETY: as for `front`. A peer's table is mapped read-only, and is only loaded from.
-        unsafe { &*self.mapping.start().add(KEYS_OFFSET).cast() }
+        unsafe { &*ptr::with_exposed_provenance(self.start + KEYS_OFFSET) }
     }
 
     /// Only for our own shared segment.

@@ -15,11 +15,11 @@ use arrayvec::ArrayVec;
 use std::time::{Duration, Instant};
 
 /// A call waits this long for a message that has stopped moving.
-const PATIENCE: Duration = Duration::from_micros(50);
+pub const PATIENCE: Duration = Duration::from_micros(50);
 /// It gives way after this long, for the peer may need this very core.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
 /// It stays no longer with one that moves, for other threads wait at the lock.
-const LONGEST_STAY: Duration = Duration::from_millis(2);
+pub const LONGEST_STAY: Duration = Duration::from_millis(2);
 /// Standby saves about this many times as much on a `tcp` message as on a `shm` one.
 const TCP_WEIGHT: u64 = 8;
 

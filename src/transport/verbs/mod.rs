@@ -9,6 +9,7 @@ mod cq;
 mod datagram;
 mod device;
 mod flush;
+mod lane;
 mod mr;
 mod mw;
 mod owned;
@@ -133,6 +134,10 @@ impl Transport for Verbs {
     #[inline(always)]
     fn next_event(&mut self) -> Option<TransportEvent> {
         self.events.pop_front()
+    }
+
+    fn has_event(&self) -> bool {
+        !self.events.is_empty()
     }
 
     fn serve_data(&mut self) {

@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     host,
     sys::{Mapping, NoCancel},
-    transport::{Access, Extent, MrOps, Registration, RegistrationOf, Remote, Sge},
+    transport::{Access, Extent, MrOps, Pinning, Registration, RegistrationOf, Remote, Sge},
 };
 use ibv_access_flags as Flags;
 use std::{
@@ -134,6 +134,7 @@ impl MrOps for Verbs {
 
     type Pd = Pd;
     type Mr = Mr;
+    type Pinning = PendingMr;
 
     fn alloc_pd(&mut self) -> Result<Pd> {
         let resource = DAT_RESOURCE_PROTECTION_DOMAIN;
@@ -149,8 +150,7 @@ impl MrOps for Verbs {
         })
     }
 
-    fn reg_mr(&mut self, pd: &Pd, extent: Extent) -> Result<(Mr, u32, u32)> {
-        let _no_cancel = NoCancel::begin();
+    fn begin_mr(&self, pd: &Pd, extent: Extent) -> Result<PendingMr> {
         let page = rustix::param::page_size() as u64;
         if extent.zero_based && !extent.address.is_multiple_of(page) {
             return Err(Error::unsupported(
@@ -162,17 +162,20 @@ impl MrOps for Verbs {
             .intersects(Access::LOCAL_WRITE | Access::REMOTE_CHANGE);
         let flags = remote_access(extent.access, self.device.has_atomics())
             | (Flags::IBV_ACCESS_LOCAL_WRITE.0 * u32::from(written));
-        let bindable = Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_mws);
-        let memory = register(pd, extent, flags | bindable).or_else(|error| {
-            // The kernel pins for writing whatever a window may be bound to.
-            let read_only = !written && error.raw_os_error() == Some(libc::EFAULT);
-            if read_only {
-                register(pd, extent, flags)
-            } else {
-                Err(error)
-            }
-        });
-        let memory = memory.map_err(|error| self.unpinnable(extent, error))?;
+        Ok(PendingMr {
+            pd: pd.handle.clone(),
+            extent,
+            flags,
+            bindable: Flags::IBV_ACCESS_MW_BIND.0 * u32::from(self.device.has_mws),
+            outcome: Err(io::ErrorKind::NotFound.into()),
+        })
+    }
+
+    fn reg_mr(&mut self, pending: PendingMr) -> Result<(Mr, u32, u32)> {
+        let extent = pending.extent;
+        let memory = pending
+            .outcome
+            .map_err(|error| self.unpinnable(extent, error))?;
         let (local_key, remote_key) = (memory.lkey, memory.rkey);
         let memory = Arc::new(Pinned(Mutex::new(Some(memory))));
         self.zero_based_mrs += usize::from(extent.zero_based);
@@ -201,6 +204,7 @@ impl Verbs {
 
     #[cold]
     fn unpinnable(&self, extent: Extent, error: io::Error) -> Error {
+        let _no_cancel = NoCancel::begin();
         let exhausted = Error::exhausted(DAT_RESOURCE_MEMORY_REGION);
         let (status, remedy) = match (error.raw_os_error(), host::locked_memory_limit()) {
             (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => (
@@ -223,14 +227,40 @@ impl Verbs {
     }
 }
 
-fn register(pd: &Pd, extent: Extent, flags: u32) -> io::Result<Owned<ibv_mr>> {
-    let (start, length, flags) = (extent.address as _, extent.length as usize, flags as c_int);
-    // SAFETY: the kernel checks the range. The region is new, and needs only its domain.
-    unsafe {
-        let mr = match ibv_reg_mr_iova().filter(|_| extent.zero_based) {
-            Some(at_address) => at_address(pd.handle.raw(), start, length, 0, flags),
-            None => ibv_reg_mr(pd.handle.raw(), start, length, flags),
-        };
-        Owned::adopt(mr, ibv_dereg_mr, vec![pd.handle.clone()])
+pub struct PendingMr {
+    pd: Shared<ibv_pd>,
+    extent: Extent,
+    flags: u32,
+    /// The flag that lets a window be bound to it, if the device has windows.
+    bindable: u32,
+    outcome: io::Result<Owned<ibv_mr>>,
+}
+
+impl Pinning for PendingMr {
+    fn run(&mut self) {
+        let _no_cancel = NoCancel::begin();
+        let is_read_only = self.flags & Flags::IBV_ACCESS_LOCAL_WRITE.0 == 0;
+        self.outcome = self.register(self.flags | self.bindable).or_else(|error| {
+            // The kernel pins for writing whatever a window may be bound to.
+            match is_read_only && error.raw_os_error() == Some(libc::EFAULT) {
+                true => self.register(self.flags),
+                false => Err(error),
+            }
+        });
+    }
+}
+
+impl PendingMr {
+    fn register(&self, flags: u32) -> io::Result<Owned<ibv_mr>> {
+        let (pd, extent) = (self.pd.raw(), self.extent);
+        let (start, length, flags) = (extent.address as _, extent.length as usize, flags as c_int);
+        // SAFETY: the kernel checks the range. The region is new, and needs only its domain.
+        unsafe {
+            let mr = match ibv_reg_mr_iova().filter(|_| extent.zero_based) {
+                Some(at_address) => at_address(pd, start, length, 0, flags),
+                None => ibv_reg_mr(pd, start, length, flags),
+            };
+            Owned::adopt(mr, ibv_dereg_mr, vec![self.pd.clone()])
+        }
     }
 }

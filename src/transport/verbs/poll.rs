@@ -63,7 +63,7 @@ impl WcBuffer {
     }
 
     #[inline(always)]
-    fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.entries.clear();
         self.taken = 0;
     }
@@ -111,7 +111,7 @@ impl WcBuffer {
     }
 
     /// The error is the driver's status.
-    fn keep(&mut self, found: c_int, filled: &[ibv_wc]) -> Result<(), c_int> {
+    pub fn keep(&mut self, found: c_int, filled: &[ibv_wc]) -> Result<(), c_int> {
         // SAFETY: a completion is plain data.
         self.entries
             .extend(filled.iter().map(|wc| unsafe { std::ptr::read(wc) }));

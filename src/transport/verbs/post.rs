@@ -11,7 +11,8 @@ use crate::sys::rdma::ibv::{ibv_wr_opcode::*, *};
 use crate::{
     sys::NoCancel,
     transport::{
-        MAX_SEGMENTS, Opcode, PostError, Remote, SendFlags, SendWr, Sge, WqType, WrHeader, WrId,
+        MAX_SEGMENTS, Opcode, PostError, QpType, Remote, SendFlags, SendWr, Sge, WqType, WrHeader,
+        WrId,
     },
 };
 use arrayvec::ArrayVec;
@@ -94,13 +95,14 @@ fn atomic(remote: Remote, compare_add: u64, swap: u64) -> atomic_t {
 #[inline(always)]
 fn error_of(status: c_int) -> Result<(), PostError> {
     #[cold]
-    fn refusal(status: c_int) -> PostError {
+    #[inline(never)]
+    fn errno_of(status: c_int) -> i32 {
         let error = check(status).err();
-        PostError::Driver(error.and_then(|error| error.raw_os_error()).unwrap_or(0))
+        error.and_then(|error| error.raw_os_error()).unwrap_or(0)
     }
     match status {
         0 => Ok(()),
-        _ => Err(refusal(status)),
+        _ => Err(PostError::Driver(errno_of(status))),
     }
 }
 
@@ -130,35 +132,54 @@ pub fn without_gaps(segments: &[Sge]) -> ArrayVec<Sge, MAX_SEGMENTS> {
 }
 
 impl Qp {
-    /// Some drivers refuse a post when the connection has just ended. The end is on its way to
-    /// `objects`, which then flushes that post like any other.
+    /// Some drivers refuse a post when the connection has just ended.
     #[cold]
-    fn unless_ended(&self, error: PostError) -> Result<(), PostError> {
+    pub(super) fn excuses(&self, side: WqType, error: PostError) -> bool {
+        if side == WqType::Send && self.qp_type == QpType::Ud {
+            return false;
+        }
         let _no_cancel = NoCancel::begin();
-        match error == PostError::Driver(libc::ENOTCONN) || self.handle.has_stopped() {
-            true => Ok(()),
-            false => Err(error),
+        let has_ended = error == PostError::Driver(libc::ENOTCONN) || self.handle.has_stopped();
+        if has_ended && side == WqType::Send {
+            self.has_dropped.set(true);
+        }
+        has_ended
+    }
+
+    /// As `try_post`, for any segments, and with no error where the connection has ended.
+    pub(super) fn post(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
+        let filled;
+        let mut segments = request.segments;
+        if segments.len() > 1 && has_gaps(segments) {
+            filled = without_gaps(segments);
+            segments = &filled;
+        }
+        match self.try_post(
+            SendWr {
+                segments,
+                ..request
+            },
+            inline_limit,
+        ) {
+            Err(error) if !self.excuses(WqType::Send, error) => Err(error),
+            _ => Ok(()),
         }
     }
 
     /// Sends and writes of 1 to `inline_limit` bytes are copied into the work request, if they have
     /// one segment: some drivers would copy only the first.
     #[inline(always)]
-    pub(super) fn post(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
-        if request.segments.len() > 1 && has_gaps(request.segments) {
-            return self.post_without_gaps(request, inline_limit);
-        }
+    pub(super) fn try_post(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
         let small = request.length.wrapping_sub(1) < inline_limit && request.segments.len() == 1;
-        let inline = u32::from(small) * Flags::IBV_SEND_INLINE.0;
         let asked = send_flags(request.header);
-        let outbound = asked | inline;
+        let outbound = asked | (u32::from(small) * Flags::IBV_SEND_INLINE.0);
         // Only what consumes a receive can be solicited, and some drivers take the flag literally.
         let unsolicited = !Flags::IBV_SEND_SOLICITED.0;
         let (mut storage, mut bad) = (MaybeUninit::<ibv_send_wr>::uninit(), MaybeUninit::uninit());
         let wr = storage.as_mut_ptr();
         // SAFETY: every field that the opcode gives a meaning is written, none is read, and the
         // driver only reads the segments, which have the layout of `ibv_sge`.
-        unsafe {
+        let status = unsafe {
             let (opcode, flags) = match request.opcode {
                 Opcode::Send => (IBV_WR_SEND, outbound),
                 Opcode::SendAndInvalidate(key) => {
@@ -199,39 +220,22 @@ impl Qp {
             (*wr).opcode = opcode;
             (*wr).send_flags = flags;
             let mut post = || (self.post_send)(self.raw.0, wr, bad.as_mut_ptr());
-            error_of(match self.posts_through_kernel {
+            match self.posts_through_kernel {
                 // That `write` would be a cancellation point.
                 true => {
                     let _no_cancel = NoCancel::begin();
                     post()
                 }
                 false => post(),
-            })
-        }
-        .or_else(|error| {
-            self.unless_ended(error)
-                .map(|()| self.has_dropped.set(true))
-        })
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn post_without_gaps(&self, request: SendWr<'_>, inline_limit: u32) -> Result<(), PostError> {
-        let segments = &without_gaps(request.segments);
-        self.post(
-            SendWr {
-                segments,
-                ..request
-            },
-            inline_limit,
-        )
+            }
+        };
+        error_of(status)
     }
 
     #[inline(always)]
     pub(super) fn receive(&self, wr_id: WrId, segments: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the function is the driver's for this pair, which is alive.
         unsafe { post_receive(self.post_receive, self.raw.0, wr_id, segments) }
-            .or_else(|error| self.unless_ended(error))
     }
 
     /// Posts a request that lacks only its header.

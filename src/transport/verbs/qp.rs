@@ -17,7 +17,8 @@ use crate::{
     abi::DAT_RESOURCE_TEP,
     error::{Error, Result},
     transport::{
-        ConnId, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType, SendWr, Sge, WrId,
+        ConnId, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType, SendWr, Sge, WqType,
+        WrId,
     },
 };
 use std::{cell::Cell, ffi::c_int, io, sync::Arc};
@@ -29,6 +30,8 @@ pub struct Qp {
     pub(super) posts_through_kernel: bool,
     pub(super) post_receive: PostRecv<ibv_qp>,
     pub(super) handle: Shared<ibv_qp>,
+    /// Its device is not `is_complicated`.
+    is_plain: bool,
     pub(super) qp_num: u32,
     pub(super) qp_type: QpType,
     /// The longest message that it can send inline.
@@ -37,6 +40,12 @@ pub struct Qp {
     pub(super) has_dropped: Cell<bool>,
     /// For requests, and for receives.
     room: [Reservation; 2],
+}
+
+impl Qp {
+    pub(super) fn cq_sets(&self) -> impl Iterator<Item = usize> {
+        self.room.iter().map(|side| side.key)
+    }
 }
 
 impl Owned<ibv_qp> {
@@ -138,6 +147,7 @@ impl QpOps for Verbs {
             post_send,
             posts_through_kernel: self.device.quirks.posts_through_kernel,
             post_receive,
+            is_plain: !self.is_complicated,
             qp_num: handle.qp_num,
             qp_type: attr.qp_type,
             inline_bytes: granted.max_inline_data,
@@ -169,6 +179,30 @@ impl QpOps for Verbs {
             #[inline(always)]
             move |list| qp.receive(wr_id, list),
         )
+    }
+
+    fn is_plain(qp: &Qp) -> bool {
+        qp.is_plain
+    }
+
+    #[inline(always)]
+    fn post_plain_send(&mut self, qp: &mut Qp, request: SendWr<'_>) -> Result<Posted, PostError> {
+        qp.try_post(request, self.inline_limit(qp))?;
+        Ok(Posted::Queued)
+    }
+
+    #[inline(always)]
+    fn post_plain_recv(
+        &mut self,
+        qp: &mut Qp,
+        wr_id: WrId,
+        segments: &[Sge],
+    ) -> Result<(), PostError> {
+        qp.receive(wr_id, segments)
+    }
+
+    fn excuses(&mut self, qp: &mut Qp, side: WqType, error: PostError) -> bool {
+        qp.excuses(side, error)
     }
 
     fn flush(&mut self, qp: &mut Qp, last_wr: Option<LastWr>, last_recv: Option<WrId>) {

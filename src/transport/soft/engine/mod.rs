@@ -46,6 +46,19 @@ pub struct Common {
     pub messages: u64,
 }
 
+impl Common {
+    pub fn new(shared_segment: SharedSegment) -> Self {
+        Self {
+            shared_segment,
+            srqs: Slab::new(),
+            ud_qps: BTreeMap::new(),
+            wcs: Fifo::new(1024),
+            deferred: Vec::with_capacity(16),
+            messages: 0,
+        }
+    }
+}
+
 pub enum Deferred {
     /// A peer has invalidated this key.
     Revoke(u32),
