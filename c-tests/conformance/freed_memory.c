@@ -107,12 +107,21 @@ static void *supply_page(void *address) {
     return NULL;
 }
 
-static void write_from_a_slow_page(struct peer parent) {
+static struct region slow_page(void) {
     struct region slow = {.bytes = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
                           .size = PAGE};
     faults = syscall(SYS_userfaultfd, O_CLOEXEC);
     CHECK(ioctl(faults, AGREE_ON_API, (uint64_t[3]){FAULTS_API}) == 0);
     CHECK(ioctl(faults, WATCH_RANGE, (uint64_t[4]){(uintptr_t)slow.bytes, PAGE, MISSING_PAGES}) == 0);
+    return slow;
+}
+
+static void need_slow_pages(void) {
+    if (close(syscall(SYS_userfaultfd, O_CLOEXEC))) leave_out("userfaultfd for this user");
+}
+
+static void write_from_a_slow_page(struct peer parent) {
+    struct region slow = slow_page();
     end = new_end(open_node());
     connect_to(target = parent, end);
     struct region theirs = offered_memory(parent);
@@ -136,7 +145,7 @@ static void *free_and_reuse(void *unused) {
 }
 
 static void free_under_a_slow_writer(void) {
-    if (close(syscall(SYS_userfaultfd, O_CLOEXEC))) leave_out("userfaultfd for this user");
+    need_slow_pages();
     struct peer writer = start_peer(write_from_a_slow_page);
     end = new_end(open_node());
     freed = new_region(end->node, PAGE, ALL_RIGHTS);
@@ -161,4 +170,26 @@ TEST(a_writer_with_a_slow_page_changes_nothing_and_holds_up_no_other_thread) {
 TEST(a_writer_with_a_slow_page_changes_nothing_after_a_disconnect) {
     disconnects_first = true;
     free_under_a_slow_writer();
+}
+
+static void *register_slowly(void *region) {
+    return (void *)(uintptr_t)register_region(end->node, end->node->pz, region, ALL_RIGHTS);
+}
+
+TEST(a_slow_page_that_is_being_registered_holds_up_no_other_thread) {
+    need_slow_pages();
+    struct region slow = slow_page();
+    uint64_t fault[4];
+    void *status, *page = allocate(PAGE);
+    end = new_end(open_node());
+    /* Only a device touches what it registers. */
+    bool is_pinned = !is_software(end->node);
+    pthread_t thread = start_thread(register_slowly, &slow);
+    CHECK(is_pinned ? read(faults, &fault, sizeof fault) == sizeof fault : pthread_join(thread, &status) == 0);
+    expect_empty(end->receives);
+    close_node(end->node, DAT_CLOSE_ABRUPT_FLAG);
+    CHECK(ioctl(faults, COPY_INTO_RANGE, (uint64_t[5]){(uintptr_t)slow.bytes, (uintptr_t)page, PAGE}) == 0);
+    if (is_pinned) pthread_join(thread, &status);
+    RETURNS((uintptr_t)status, is_pinned ? DAT_INVALID_HANDLE : DAT_SUCCESS);
+    close(faults);
 }

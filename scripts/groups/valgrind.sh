@@ -4,7 +4,7 @@
 # Valgrind's search for leaks does not finish in a child that was forked with an adapter open.
 forking='host_process/(a_child_never|a_living_child)'
 # It knows no userfaultfd, shares the process's limits, and runs one thread at a time.
-impossible='freed_memory/a_writer|limits/|threads/one_threads'
+impossible='freed_memory/a_(writer|slow_page)|lanes/|limits/|threads/one_threads'
 
 # memcheck LEAK-CHECK ADAPTER PATTERN
 memcheck() {
