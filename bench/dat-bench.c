@@ -13,6 +13,7 @@ static const char usage[] =
     "  stream    one send of a one-way stream\n"
     "  write     half a round trip of RDMA writes, each awaited with no DAT call\n"
     "  notify    half a round trip of: an RDMA write, the wait for its completion, and an empty send\n"
+    "            on a second connection, as Open MPI moves a large message\n"
     "  dequeue   a dequeue that finds nothing\n"
     "  connect   setting up one of the HELD connections\n"
     "  resident  not a time: the KiB that each holds when idle, after a send each way\n"
@@ -25,7 +26,7 @@ enum { RECEIVE, REQUEST, AWAITED_WRITE };
 static struct buffers buffers;
 static struct region out, in;
 static DAT_RMR_TRIPLET peer_in;
-static DAT_EP_HANDLE endpoint;
+static DAT_EP_HANDLE endpoint, for_notices;
 static long requests_posted, requests_done, arrivals, writes_awaited;
 
 static void poll_once(void) {
@@ -131,13 +132,14 @@ static void notify_step(void) {
     if (side == 1) await_receive();
     CHECK(dat_ep_post_rdma_write(endpoint, 1, &out.local, awaited, &peer_in, DAT_COMPLETION_DEFAULT_FLAG));
     for (writes_awaited = 1; writes_awaited;) poll_once();
-    post_receive(endpoint);
-    CHECK(dat_ep_post_send(endpoint, 0, NULL, notice, next_request()));
+    post_receive(for_notices);
+    CHECK(dat_ep_post_send(for_notices, 0, NULL, notice, next_request()));
     if (side == 0) await_receive();
 }
 
 static double time_notices(long count) {
-    post_receive(endpoint);
+    for_notices = connect_endpoint(1);
+    post_receive(for_notices);
     swap(&in.remote, &peer_in, sizeof peer_in);
     double round_trip = time_steps(notify_step, count);
     check_received(&buffers, buffers.size);

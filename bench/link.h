@@ -29,8 +29,12 @@ _Noreturn void fail(const char *call, DAT_RETURN status);
 void open_adapter(char *name);
 /* Both sides call this once, and then `connect_endpoint` equally often. */
 void meet_peer(void);
+DAT_EVD_HANDLE new_dto_evd(void);
 /* An endpoint with queues of DEPTH if `deep`, and else with the provider's defaults. */
+DAT_EP_HANDLE new_endpoint(DAT_EVD_HANDLE evd, int deep);
+/* One that completes on `completions`. */
 DAT_EP_HANDLE connect_endpoint(int deep);
+void connect_to_self(DAT_EP_HANDLE one, DAT_EP_HANDLE other);
 struct region register_memory(void *memory, size_t size);
 
 #endif

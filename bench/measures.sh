@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 : "${STAGE:=$root/target/stage}" "${BENCH_BUILD:=$root/target/bench}"
+: "${UCX_PERFTEST:=${XDG_CACHE_HOME:-$HOME/.cache}/dapl-rs/ucx-1.22/bin/ucx_perftest}"
 : "${BENCH_CPUS:=0,1}" "${EFFORT:=100}" "${ROUNDS:=5}"
 export BENCH_CPUS LC_ALL=C LD_LIBRARY_PATH=$STAGE/lib DAT_OVERRIDE=$root/scripts/lab/dat.conf
 leader_cpu=${BENCH_CPUS%,*} follower_cpu=${BENCH_CPUS#*,}
@@ -30,6 +31,16 @@ ours() {
     [[ $2 != @(stream|dequeue|lmr) ]] || pace=stream
     limited "$BENCH_BUILD/dat-bench" "$1" "$2" "$3" "$(steps "$pace" "$3")" "${4:-1}"
 }
+
+# threads TRANSPORT 1|2: for each message of them all.
+threads() {
+    local pace=$1
+    [ "$1" = tcp ] || pace=stream
+    limited "$BENCH_BUILD/threads" "$1" "$2" $((2 * $(steps "$pace" 8)))
+}
+
+# stall MIB: the longest dequeue while another thread registers so much, as a share of that time.
+stall() { limited "$BENCH_BUILD/threads" roce register "$1"; }
 
 # floor TRANSPORT line|copy|socket BYTES
 floor() { limited "$BENCH_BUILD/floor" "$2" "$3" "$(steps "$1" "$3")"; }
@@ -83,7 +94,7 @@ ucx() {
     port=$(free_port) count=$(steps "$pace" "$3")
     local -x UCX_ALLOC_PRIO=heap UCX_TLS=posix,cma UCX_LOG_LEVEL=error
     [ "$1" = shm ] || local -x UCX_TLS=tcp UCX_NET_DEVICES=lo
-    pair "$port" ucx_perftest -p "$port" -c "$follower_cpu" -- ucx_perftest 127.0.0.1 -p "$port" \
+    pair "$port" "$UCX_PERFTEST" -p "$port" -c "$follower_cpu" -- "$UCX_PERFTEST" 127.0.0.1 -p "$port" \
         -c "$leader_cpu" -t "$2" -s "$3" -n "$count" -w $((count / 10 + 1)) -f -v |
         awk -F, '$1 ~ /^ *[0-9]+$/ { mean = $4 } END { print mean }'
 }

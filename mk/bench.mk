@@ -1,5 +1,5 @@
 # make bench [ROWS=PATTERN] [ROUNDS=5] [EFFORT=100]   compares us with our peers; see bench/run
-# make bench-plots [PLOTS=docs/plots]                 draws latency and bandwidth against size
+# make bench-plots [PLOTS=docs/plots]                 draws our time over each peer's, against size
 
 BENCH_BUILD ?= $(abspath $(TARGET)/bench)
 BENCH_CFLAGS := -O2 -g -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror
@@ -18,10 +18,10 @@ bench-plots: bench-setup bench-programs
 bench-setup:
 	@scripts/setup bench
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench floor mpi-bench mpi-sweep as-infiniband.so)
+bench-programs: $(addprefix $(BENCH_BUILD)/,dat-bench threads floor mpi-bench mpi-sweep as-infiniband.so)
 
-$(BENCH_BUILD)/dat-bench: bench/dat-bench.c bench/link.c bench/link.h $(HARNESS) | stage $(BENCH_BUILD)
-	$(CC) $(BENCH_CFLAGS) -I"$(STAGE)/include" -o $@ $(filter %.c,$^) -L"$(STAGE)/lib" -ldat2
+$(BENCH_BUILD)/dat-bench $(BENCH_BUILD)/threads: $(BENCH_BUILD)/%: bench/%.c bench/link.c bench/link.h $(HARNESS) | stage $(BENCH_BUILD)
+	$(CC) $(BENCH_CFLAGS) -I"$(STAGE)/include" -o $@ $(filter %.c,$^) -L"$(STAGE)/lib" -ldat2 -pthread
 
 $(BENCH_BUILD)/floor: bench/floor.c $(HARNESS) | $(BENCH_BUILD)
 	$(CC) $(BENCH_CFLAGS) -o $@ $(filter %.c,$^)
