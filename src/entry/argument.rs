@@ -369,12 +369,13 @@ impl Raw {
     fn lock_and_recall<T: Transport>(
         self,
         kind: Kind,
-        recall: impl FnOnce(&mut Ia<T>, Handle) -> bool,
+        recall: impl FnOnce(&mut Ia<T>, Handle),
     ) -> Result<Locked<T>> {
         let (cell, mut guard, slot) = self.lock_even_if_failed::<T>(kind)?;
         cell.admit(&mut guard, slot)?;
-        let is_home = guard.ia.as_mut().is_none_or(|ia| recall(ia, slot));
-        ensure(is_home, || cannot_lock(cell, kind))?;
+        if let Some(ia) = &mut guard.ia {
+            recall(ia, slot);
+        }
         // It may have been freed while we waited.
         ensure(slot.is(kind, T::INDEX), || bad_handle(kind))?;
         Ok((cell, guard, slot))
@@ -387,8 +388,10 @@ impl Raw {
             std::hint::cold_path();
             return Err(bad_handle(kind));
         };
-        let guard = cell.state.lock().ok_or_else(|| cannot_lock(cell, kind))?;
-        Ok((cell, guard, slot))
+        let guard = (!cell.is_inside_a_lane())
+            .then(|| cell.state.lock())
+            .flatten();
+        Ok((cell, guard.ok_or_else(|| cannot_lock(cell, kind))?, slot))
     }
 
     /// `None` unless the handle is good, its object is at home, and the IA's lock is open.

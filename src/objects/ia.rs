@@ -140,7 +140,7 @@ impl<T: Transport> Ia<T> {
             has_failed: false,
             cm: opened.cm,
             transport: opened.transport,
-            lending: Lending::new(&cell.lanes),
+            lending: Lending::new(cell),
             reactor,
             thread: None,
             leader: None,

@@ -40,6 +40,8 @@ pub struct IaCell<T: Transport> {
     pub(super) freed_lmrs: FreedLmrs,
     /// As the lock knows it.
     pub(super) event_thread: AtomicUsize,
+    /// No lane from this one on has ever been lent.
+    pub(super) lanes_used: AtomicUsize,
     pub(super) lanes: LaneCells<T>,
 }
 
@@ -68,8 +70,7 @@ impl<T: Transport> AnyCell for IaCell<T> {
     }
 
     fn poison_if_held(&self) {
-        let holds_a_lane = self.lanes.iter().any(|it| it.0.is_held_by_this_thread());
-        if holds_a_lane || self.state.is_held_by_this_thread() {
+        if self.is_inside_a_lane() || self.state.is_held_by_this_thread() {
             self.state.poison();
         }
     }
@@ -85,9 +86,11 @@ impl<T: Transport> AnyCell for IaCell<T> {
     fn announce_exit(&self) {
         let start = Instant::now();
         while !self.state.is_sealed() && start.elapsed() < EXIT_PATIENCE {
-            if let Some(mut guard) = self.state.try_lock() {
+            if !self.is_inside_a_lane()
+                && let Some(mut guard) = self.state.try_lock()
+                && guard.ia.as_mut().is_none_or(Ia::try_recall_lanes)
+            {
                 if let Some(ia) = &mut guard.ia {
-                    ia.recall_lanes();
                     ia.cm.announce_exit(&mut ia.transport);
                     ia.transport.announce_exit();
                     ia.collect();
@@ -156,6 +159,7 @@ impl<T: Transport> IaCell<T> {
                     taken: AtomicBool::new(false),
                     freed_lmrs: FreedLmrs::default(),
                     event_thread: AtomicUsize::new(0),
+                    lanes_used: AtomicUsize::new(0),
                     lanes: std::array::from_fn(|_| LaneCell(IaLock::new(None))),
                 })
             },

@@ -5,7 +5,7 @@
 use super::{Ep, Handle, Ia, IaCell, Kind, Lane, evd::COMPLETION_FLAGS, state::State};
 use crate::{
     abi::*,
-    sync::IaLock,
+    sync::{Guard, IaLock},
     sys::NoCancel,
     transport::{LaneQueues, QpType, Transport},
 };
@@ -28,19 +28,21 @@ const CHECK_EVERY: Duration = Duration::from_millis(4);
 #[repr(align(128))]
 pub struct LaneCell<T: Transport>(pub IaLock<Option<Lane<T>>>);
 
+type TakeLock<T> = fn(&IaLock<Option<Lane<T>>>) -> Option<Guard<'_, Option<Lane<T>>>>;
+
 pub type LaneCells<T> = [LaneCell<T>; MOST_LANES];
 
 pub(super) struct Lending<T: Transport> {
-    cells: &'static LaneCells<T>,
+    cell: &'static IaCell<T>,
     /// A bit for each that holds a lane.
     lent: u64,
     next_check: Option<Instant>,
 }
 
 impl<T: Transport> Lending<T> {
-    pub fn new(cells: &'static LaneCells<T>) -> Self {
+    pub fn new(cell: &'static IaCell<T>) -> Self {
         Self {
-            cells,
+            cell,
             lent: 0,
             next_check: None,
         }
@@ -77,6 +79,13 @@ impl<T: Transport> IaCell<T> {
     pub fn is_in_a_call(&self) -> bool {
         let holder = self.state.holder();
         holder.is_some_and(|holder| holder != self.event_thread.load(Relaxed))
+    }
+
+    /// Whether this thread is inside a call in a lane, where it must not wait for the IA's lock.
+    #[inline]
+    pub fn is_inside_a_lane(&self) -> bool {
+        let used = &self.lanes[..self.lanes_used.load(Relaxed)];
+        used.iter().any(|lane| lane.0.is_held_by_this_thread())
     }
 
     /// Makes `call` in the object's lane, if it is in one. `None` leaves the call to the IA.
@@ -174,9 +183,15 @@ impl<T: Transport> Ia<T> {
         // A peer can invalidate an RMR at any time, and the look for a lost one counts every dequeue.
         let is_possible = self.rmrs.is_empty() && !self.watch.is_looking() && !self.has_failed;
         let number = self.lending.lent.trailing_ones() as usize;
-        let cell = self.lending.cells.get(number).filter(|_| is_possible)?;
+        let cell = self
+            .lending
+            .cell
+            .lanes
+            .get(number)
+            .filter(|_| is_possible)?;
         let (_no_cancel, (eps, evds)) = (NoCancel::begin(), self.group_of(evd)?);
         let mut guard = cell.0.lock()?;
+        self.lending.cell.lanes_used.fetch_max(number + 1, Relaxed);
         let qps = Vec::from_iter(eps.iter().filter_map(|&ep| self.eps[ep].qp.as_ref()));
         let queues = self.transport.lend(&qps)?;
         let handles = eps.iter().map(|&it| self.eps[it].handle);
@@ -210,36 +225,40 @@ impl<T: Transport> Ia<T> {
         Some(())
     }
 
-    /// Brings every object home. Returns `false` if this thread is inside a call in a lane.
+    /// Brings every object home.
     #[inline(always)]
-    pub fn recall_lanes(&mut self) -> bool {
-        self.lending.lent == 0 || self.recall(self.lending.numbers())
+    pub fn recall_lanes(&mut self) {
+        if self.lending.lent != 0 {
+            self.recall(self.lending.numbers(), IaLock::lock);
+        }
     }
 
     /// The same, for one object.
     #[inline(always)]
-    pub fn recall_lane_of(&mut self, subject: Handle) -> bool {
-        subject
-            .lane()
-            .is_none_or(|number| self.recall([number].into_iter()))
+    pub fn recall_lane_of(&mut self, subject: Handle) {
+        if let Some(number) = subject.lane() {
+            self.recall([number].into_iter(), IaLock::lock);
+        }
+    }
+
+    /// Takes back the lanes in which no thread is just now. Returns whether that is all of them.
+    pub(super) fn try_recall_lanes(&mut self) -> bool {
+        self.recall(self.lending.numbers(), IaLock::try_lock);
+        self.lending.lent == 0
     }
 
     #[cold]
     #[inline(never)]
-    fn recall(&mut self, numbers: impl Iterator<Item = usize>) -> bool {
-        let (_no_cancel, mut are_home) = (NoCancel::begin(), true);
+    fn recall(&mut self, numbers: impl Iterator<Item = usize>, lock: TakeLock<T>) {
+        let _no_cancel = NoCancel::begin();
         for number in numbers {
-            match self.lending.cells[number].0.lock().map(|mut it| it.take()) {
-                Some(lane) => lane
-                    .into_iter()
-                    .for_each(|lane| self.take_back(number, lane)),
-                None => are_home = false,
-            }
+            let lane = lock(&self.lending.cell.lanes[number].0).and_then(|mut it| it.take());
+            lane.into_iter()
+                .for_each(|lane| self.take_back(number, lane));
         }
-        if are_home && !self.has_failed {
+        if !self.has_failed {
             self.collect();
         }
-        are_home
     }
 
     fn take_back(&mut self, number: usize, lane: Lane<T>) {
@@ -254,13 +273,13 @@ impl<T: Transport> Ia<T> {
             self.evds.restore(index, evd);
             self.evds[index].handle.come_home(Kind::Evd, &self.evds);
         }
-        self.transport.take_back(lane.queues);
+        self.transport.take_back(lane.queues, !self.has_failed);
     }
 
     /// Takes back the lanes that nobody polls any more.
     pub(super) fn check_lanes(&mut self, now: Instant) {
         if self.lending.next_check.take_if(|due| *due <= now).is_some() {
-            let cells = self.lending.cells;
+            let cells = &self.lending.cell.lanes;
             let is_idle = |&number: &usize| {
                 // One that is held is in use, and its thread may be waiting for this very core.
                 let mut guard = cells[number].0.try_lock();
@@ -273,7 +292,7 @@ impl<T: Transport> Ia<T> {
                             < CALLS_PER_CHECK
                     })
             };
-            self.recall(self.lending.numbers().filter(is_idle));
+            self.recall(self.lending.numbers().filter(is_idle), IaLock::lock);
             self.lending.next_check = (self.lending.lent != 0).then_some(now + CHECK_EVERY);
         }
         if let Some(due) = self.lending.next_check {

@@ -15,8 +15,9 @@ pub trait LaneOps: QpOps {
     /// They are connected, have no SRQ, and are all that use their CQs. Nothing is queued for
     /// `next_wc`. `None` if one of them is in no state to leave.
     fn lend(&mut self, qps: &[&Self::Qp]) -> Option<Self::Lane>;
-    /// What the lane has left undone is then done, or queued for `next_wc` and `next_event`.
-    fn take_back(&mut self, lane: Self::Lane);
+    /// If it `may_work`, what the lane has left undone is done, and what has arrived is queued for
+    /// `next_wc`. After a panic it may not.
+    fn take_back(&mut self, lane: Self::Lane, may_work: bool);
     /// Whether serving `wakeup` may touch a queue pair that is lent.
     fn needs_lanes(&self, wakeup: Wakeup, now: Instant) -> bool;
 }

@@ -62,11 +62,9 @@ pub struct Gathering {
 }
 
 impl Gathering {
-    /// Returns whether the post was held.
-    fn note(&mut self, length: u32, next: Option<u32>) -> bool {
+    fn note(&mut self, length: u32, next: Option<u32>) {
         let held = self.held_since.take().map(|since| since.elapsed());
         self.guess.note(length, held.unwrap_or_default(), next);
-        held.is_some()
     }
 }
 
@@ -105,10 +103,8 @@ impl Soft {
     }
 
     fn release_burst(&mut self, index: usize, last: u32) {
-        if self.gathering.note(last, None)
-            && let Some(AnyLink::Tcp(link)) =
-                self.qps.get_mut(index).and_then(|qp| qp.link.as_mut())
-        {
+        self.gathering.note(last, None);
+        if let Some(AnyLink::Tcp(link)) = self.qps.get_mut(index).and_then(|qp| qp.link.as_mut()) {
             link.release();
         }
     }

@@ -66,25 +66,28 @@ impl LaneOps for Soft {
         })
     }
 
-    fn take_back(&mut self, lane: Lane) {
+    fn take_back(&mut self, lane: Lane, may_work: bool) {
         self.common.wcs.extend(lane.common.wcs.as_slice());
         self.common.messages += lane.common.messages;
-        for (index, qp) in lane.qps {
-            let is_watched = qp
-                .link
-                .as_ref()
-                .is_none_or(|link| self.watch_socket(index, link).is_ok());
+        let indexes = Vec::from_iter(lane.qps.iter().map(|it| it.0));
+        (lane.qps.into_iter()).for_each(|(index, qp)| self.qps.restore(index, qp));
+        if !may_work {
+            return;
+        }
+        for index in indexes {
+            let qp = &self.qps[index];
+            let is_watched =
+                (qp.link.as_ref()).is_none_or(|link| self.watch_socket(index, link).is_ok());
             if let Some(AnyLink::Shm(link)) = &qp.link {
                 link.set_attention(Attention::Doorbell);
             }
-            self.qps.restore(index, qp);
             match lane
                 .stopped
                 .filter(|&(it, why)| it == index && why != CloseReason::Stalled)
             {
                 Some((_, reason)) => self.close_for(index, reason),
                 None if !is_watched => self.close_for(index, CloseReason::Lost(CANNOT_WATCH)),
-                None => self.serve(index),
+                None => self.serve_socket(index, Readiness::IN),
             }
             self.transmit(index);
         }

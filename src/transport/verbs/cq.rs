@@ -41,6 +41,8 @@ pub struct CqSet {
     pub connected: usize,
     pub resting: bool,
     pub failed: bool,
+    /// Only its lane may poll it.
+    pub is_lent: bool,
 }
 
 pub struct Cq {
@@ -196,6 +198,7 @@ impl Verbs {
             connected: 0,
             resting: false,
             failed: false,
+            is_lent: false,
         });
         Ok(CqSetRef { first, poll, key })
     }

@@ -14,6 +14,7 @@ use std::time::Instant;
 
 pub struct Lane {
     wcs: WcBuffer,
+    cq_sets: Vec<usize>,
     inline_mask: u32,
     /// The set whose poll has failed, and the driver's status.
     failure: Option<(usize, i32)>,
@@ -25,16 +26,26 @@ impl LaneOps for Verbs {
     type Lane = Lane;
 
     fn lend(&mut self, qps: &[&Qp]) -> Option<Lane> {
-        let is_simple = |qp: &&Qp| qp.cq_sets().all(|key| self.cq_sets[key].cqs.len() == 1);
-        (!self.is_complicated && qps.iter().all(is_simple)).then(|| Lane {
+        let cq_sets = Vec::from_iter(qps.iter().flat_map(|qp| qp.cq_sets()));
+        if self.is_complicated || cq_sets.iter().any(|&key| self.cq_sets[key].cqs.len() != 1) {
+            return None;
+        }
+        (cq_sets.iter()).for_each(|&key| self.cq_sets[key].is_lent = true);
+        Some(Lane {
             wcs: WcBuffer::new(),
+            cq_sets,
             inline_mask: self.inline_mask,
             failure: None,
         })
     }
 
-    fn take_back(&mut self, lane: Lane) {
+    fn take_back(&mut self, lane: Lane, may_work: bool) {
         let _ = self.wcs.keep(0, lane.wcs.waiting());
+        for key in lane.cq_sets {
+            if std::mem::take(&mut self.cq_sets[key].is_lent) && may_work {
+                self.drain(key);
+            }
+        }
         if let Some((key, status)) = lane.failure {
             self.polling_failed(key, "polling", status);
         }

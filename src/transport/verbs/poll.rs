@@ -140,8 +140,11 @@ impl Verbs {
         !self.wcs.waiting().is_empty() || !self.events.is_empty()
     }
 
-    /// Queues all that a set holds.
+    /// Queues all that a set holds. For one that is lent, that waits until it is back.
     pub(super) fn drain(&mut self, key: usize) {
+        if self.cq_sets[key].is_lent {
+            return self.reactor.alarm_now();
+        }
         let before = self.wcs.waiting().len();
         let (poll, mut cqs) = (self.cq_sets[key].poll, self.cq_sets[key].cqs.iter());
         if let Err(status) = cqs.try_for_each(|cq| self.wcs.drain(poll, &cq.handle)) {

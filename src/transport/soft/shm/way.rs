@@ -29,9 +29,9 @@ const FIRST_WAIT: u32 = 6;
 const WAIT: u32 = 32;
 const LONGEST_WAIT: u32 = 64 * WAIT;
 /// The first message of a trial finds the caches as the other way left them.
-const TRIAL: u32 = 2;
-/// About this much is in the ring before its reader starts the clock, or a third of a shorter message.
-const HEAD_START: u32 = 64 << 10;
+const TRIAL: u32 = 3;
+/// About this much is in the ring before its reader starts the clock, or a quarter of a shorter message.
+const HEAD_START: u32 = 32 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct Class {
@@ -70,7 +70,12 @@ impl Class {
             cost.min(*estimate * 1.25)
         };
         if is_usual {
-            self.waited = self.waited.saturating_add(1);
+            // One that has become much slower than the other was is tried against it at once.
+            let other = self.costs[way.other() as usize];
+            let is_overtaken = other != 0.0 && self.costs[way as usize] > 1.5 * other;
+            self.waited = self
+                .waited
+                .saturating_add(if is_overtaken { self.wait } else { 1 });
             return;
         }
         self.tried += 1;
@@ -105,7 +110,7 @@ impl Ways {
     /// A message has arrived. Returns a bit for each class that is to take the ring, if that changes.
     pub fn note(&mut self, way: Way, length: u32, took: Duration) -> Option<u32> {
         let timed = match way {
-            Way::Ring => length - HEAD_START.min(length / 3),
+            Way::Ring => length - HEAD_START.min(length / 4),
             Way::Rendezvous => length,
         };
         let class = &mut self.0[class_of(length)];

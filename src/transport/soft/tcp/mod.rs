@@ -60,20 +60,21 @@ struct SocketWriter {
     written: u64,
     /// The kernel may hold the next write back, for more is coming.
     holds_next: bool,
+    /// The latest write was such a one.
+    is_holding: bool,
 }
 
 impl Stream for SocketWriter {
     #[inline]
     fn write(&mut self, spans: &[Span]) -> usize {
-        self.unconfirmed = true;
-        let count = socket::send(&self.socket, spans, std::mem::take(&mut self.holds_next))
-            .unwrap_or_else(|error| {
-                if error != Errno::AGAIN {
-                    self.failure.get_or_insert(error);
-                    self.hung_up = true;
-                }
-                0
-            });
+        (self.unconfirmed, self.is_holding) = (true, std::mem::take(&mut self.holds_next));
+        let count = socket::send(&self.socket, spans, self.is_holding).unwrap_or_else(|error| {
+            if error != Errno::AGAIN {
+                self.failure.get_or_insert(error);
+                self.hung_up = true;
+            }
+            0
+        });
         self.written += count as u64;
         count
     }
@@ -119,6 +120,7 @@ impl TcpLink {
                 unconfirmed: false,
                 written: 0,
                 holds_next: false,
+                is_holding: false,
             },
             framer: Framer::new(crc, payload.min(wire::LONGEST_PAYLOAD)),
             deframer: Deframer::new(crc),
@@ -139,7 +141,9 @@ impl TcpLink {
     pub fn release(&mut self) {
         self.output.holds_next = false;
         // Setting it again sends what is waiting.
-        let _ = self.socket().set_tcp_nodelay(true);
+        if std::mem::take(&mut self.output.is_holding) {
+            let _ = self.socket().set_tcp_nodelay(true);
+        }
     }
 
     /// What to ask `poll` about, which unlike our epoll reports a state and not a change.
