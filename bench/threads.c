@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const char usage[] = "usage: threads ADAPTER 1|2|register COUNT\n"
-                            "  1, 2      so many threads each send COUNT messages of 8 bytes to themselves;\n"
+                            "  1, 2      so many threads send 8 bytes to themselves until one has done so COUNT times;\n"
                             "            prints the microseconds for each message of them all\n"
                             "  register  prints the longest dequeue while another thread registers COUNT MiB,\n"
                             "            as a share of that registration's time";
@@ -19,10 +19,12 @@ static struct worker {
     DAT_EVD_HANDLE sent, received;
     struct region out, in;
     struct buffers buffers;
+    long sent;
 } workers[2];
 
 static long count;
 static pthread_barrier_t start;
+static atomic_bool has_finished;
 static _Atomic double registration_us;
 
 static void prepare(struct worker *it) {
@@ -39,14 +41,16 @@ static void take(DAT_EVD_HANDLE evd) {
     REQUIRE(event.event_data.dto_completion_event_data.status == DAT_DTO_SUCCESS);
 }
 
-static void send_bursts(struct worker *it, long messages) {
+static long send_bursts(struct worker *it, long messages) {
     DAT_DTO_COOKIE cookie = {0};
-    for (long sent = 0; sent < messages; sent += BURST) {
+    long sent = 0;
+    for (; sent < messages && !has_finished; sent += BURST) {
         for (int i = 0; i < BURST; i++) CHECK(dat_ep_post_recv(it->receiver, 1, &it->in.local, cookie, 0));
         for (int i = 0; i < BURST; i++) CHECK(dat_ep_post_send(it->sender, 1, &it->out.local, cookie, 0));
         for (int i = 0; i < BURST; i++) take(it->received), take(it->sent);
     }
     REQUIRE(memcmp(it->buffers.in, it->buffers.out, 8) == 0);
+    return sent;
 }
 
 static void *work(void *argument) {
@@ -54,7 +58,8 @@ static void *work(void *argument) {
     pin(it - workers);
     send_bursts(it, count / 10 + 1);
     pthread_barrier_wait(&start);
-    send_bursts(it, count);
+    it->sent = send_bursts(it, count);
+    has_finished = 1;
     return NULL;
 }
 
@@ -65,7 +70,7 @@ static double time_messages(int threads) {
     pthread_barrier_wait(&start);
     double began = now_us();
     for (int i = 0; i < threads; i++) pthread_join(running[i], NULL);
-    return (now_us() - began) / (threads * count);
+    return (now_us() - began) / (workers[0].sent + workers[1].sent);
 }
 
 static void *register_much(void *unused) {

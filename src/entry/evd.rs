@@ -172,9 +172,11 @@ fn dequeue_elsewhere<T: Transport, C: Call>(evd: Raw, mut event: Out<impl CEvent
         #[inline(always)]
         |lane, evd| {
             let fields = event.fields(2).ok()?;
-            lane.dequeue(evd, |completion| {
-                fields.set_completion(for_c(evd), completion)
-            })
+            lane.dequeue(
+                evd,
+                #[inline(always)]
+                |completion| fields.set_completion(for_c(evd), completion),
+            )
         },
     );
     status.unwrap_or_else(|| {

@@ -156,7 +156,7 @@ impl<T: Transport> Ia<T> {
             self.note_failure(index, wqe, status);
         } else if wqe.has(DtoFlags::SUPPRESS) {
             if T::FINISHES_EARLY {
-                requests.note_unreported(wqe);
+                requests.note_unreported(wqe.cookie, wqe.operation);
             }
             return;
         }
@@ -174,7 +174,7 @@ impl<T: Transport> Ia<T> {
     }
 
     #[inline(always)]
-    fn deliver_dto(&mut self, retired: Retired) {
+    pub(super) fn deliver_dto(&mut self, retired: Retired) {
         let evd = &self.evds[retired.evd];
         let notifying = retired.completion.status != DAT_DTO_SUCCESS
             || !retired.is_unsignalled

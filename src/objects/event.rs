@@ -6,7 +6,9 @@ use crate::{
     transport::{ConnId, Opcode, QpType},
 };
 
+/// Its own tag keeps a copy in whole words.
 #[derive(Clone, Copy)]
+#[repr(u64)]
 pub enum Event {
     Dto(DtoCompletion),
     Bind {

@@ -59,12 +59,8 @@ impl<T: Transport> Lane<T> {
                     Ok(Posted::Queued) => self.deliver(),
                     Ok(Posted::Done) if dto.flags.contains(DtoFlags::SUPPRESS) => ep.forget_done(),
                     Ok(Posted::Done) => {
-                        let done = ep
-                            .requests
-                            .pop()
-                            .map(|wqe| ep.retired_request(&wqe, DAT_DTO_SUCCESS));
-                        done.into_iter()
-                            .for_each(|it| evd.events.push(Event::Dto(it.completion)));
+                        let done = ep.retire_done()?;
+                        evd.events.push(Event::Dto(done.completion));
                     }
                     Err(_) => {
                         ep.unrecord(WqType::Send);
@@ -133,21 +129,27 @@ impl<T: Transport> Lane<T> {
 
     /// Takes the completions to their EVDs, as far as they are routine.
     fn deliver(&mut self) {
-        self.queues.take_wcs(|wc| {
-            let Some(ep) = find(&mut self.eps, wc.wr_id.context()) else {
-                return false;
-            };
-            if ep.retire_suppressed(wc.wr_id) {
-                return true;
-            }
-            let side = match wc.wr_id.wq_type() {
-                WqType::Send => &ep.requests,
-                _ => &ep.receives,
-            };
-            let evd = find(&mut self.evds, side.evd).filter(|it| it.has_room());
-            evd.and_then(|evd| Some((evd, ep.retire(wc, |_| true)?)))
-                .map(|(evd, retired)| evd.events.push(Event::Dto(retired.completion)))
-                .is_some()
-        });
+        self.queues.take_wcs(
+            #[inline(always)]
+            |wc| {
+                let Some(ep) = find(&mut self.eps, wc.wr_id.context()) else {
+                    return false;
+                };
+                if ep.retire_suppressed(wc.wr_id) {
+                    return true;
+                }
+                let side = match wc.wr_id.wq_type() {
+                    WqType::Send => &ep.requests,
+                    _ => &ep.receives,
+                };
+                if let Some(evd) = find(&mut self.evds, side.evd).filter(|it| it.has_room())
+                    && let Some(retired) = ep.retire(wc, |_| true)
+                {
+                    evd.events.push(Event::Dto(retired.completion));
+                    return true;
+                }
+                false
+            },
+        );
     }
 }

@@ -3,6 +3,7 @@
 use super::{
     Ep, Ia, Operation,
     counters::{count_dto, uncount_dto},
+    retire::Retired,
     state::State,
     work_queue::{WorkQueue, Wqe},
 };
@@ -208,11 +209,24 @@ impl<T: Transport> Ep<T> {
         Some(wqe)
     }
 
-    /// Ends a suppressed request that was `Posted::Done`.
+    /// Ends the request that was `Posted::Done`, which is the only one outstanding. It is read field
+    /// by field, for a wider load of what has just been stored would stall.
+    #[inline(always)]
+    pub(super) fn retire_done(&mut self) -> Option<Retired> {
+        let retired = self.retired_request(self.requests.wqes().first()?, DAT_DTO_SUCCESS);
+        self.requests.drop_oldest();
+        Some(retired)
+    }
+
+    /// The same, for one that is suppressed.
     #[inline(always)]
     pub(super) fn forget_done(&mut self) {
-        if let Some(wqe) = self.requests.pop() {
-            self.requests.note_unreported(&wqe);
+        if let Some(&Wqe {
+            cookie, operation, ..
+        }) = self.requests.wqes().first()
+        {
+            self.requests.drop_oldest();
+            self.requests.note_unreported(cookie, operation);
         }
     }
 }
@@ -265,8 +279,9 @@ impl<T: Transport> Ia<T> {
                     Posted::Queued => self.collect_after_post(),
                     Posted::Done if dto.flags.contains(DtoFlags::SUPPRESS) => ep.forget_done(),
                     Posted::Done => {
-                        let index = ep.handle.index();
-                        self.report_done(index);
+                        if let Some(retired) = ep.retire_done() {
+                            self.deliver_dto(retired);
+                        }
                     }
                 }
             }

@@ -56,7 +56,7 @@ impl<T: Transport> Ep<T> {
         {
             requests.drop_oldest();
             if T::FINISHES_EARLY {
-                requests.note_unreported(&wqe);
+                requests.note_unreported(wqe.cookie, wqe.operation);
             }
             if older == 0 {
                 return true;

@@ -132,10 +132,10 @@ impl WorkQueue {
         self.oldest = self.oldest.after(1);
     }
 
-    /// Notes that `wqe`, which has just left the queue, gave no event.
+    /// Notes that the post that has just left the queue gave no event.
     #[inline(always)]
-    pub fn note_unreported(&mut self, wqe: &Wqe) {
-        self.unreported = (self.oldest, wqe.cookie, wqe.operation);
+    pub fn note_unreported(&mut self, cookie: u64, operation: Operation) {
+        self.unreported = (self.oldest, cookie, operation);
     }
 
     /// The newest post, if it has left the queue and the consumer has not heard of its end.

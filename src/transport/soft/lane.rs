@@ -234,8 +234,8 @@ impl LaneQueues<Soft> for Lane {
 
     #[inline(always)]
     fn take_wcs(&mut self, mut take: impl FnMut(Wc) -> bool) {
-        while let Some(&wc) = self.common.wcs.front()
-            && (wc.wr_id.wq_type() == WqType::Internal || wc.is_plain() && take(wc))
+        while let Some(wc) = self.common.wcs.front()
+            && (wc.wr_id.wq_type() == WqType::Internal || wc.is_plain() && take(*wc))
         {
             self.common.wcs.drop_front();
         }
