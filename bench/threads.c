@@ -19,7 +19,7 @@ static struct worker {
     DAT_EVD_HANDLE sent, received;
     struct region out, in;
     struct buffers buffers;
-    long sent;
+    long messages;
 } workers[2];
 
 static long count;
@@ -58,7 +58,7 @@ static void *work(void *argument) {
     pin(it - workers);
     send_bursts(it, count / 10 + 1);
     pthread_barrier_wait(&start);
-    it->sent = send_bursts(it, count);
+    it->messages = send_bursts(it, count);
     has_finished = 1;
     return NULL;
 }
@@ -70,7 +70,7 @@ static double time_messages(int threads) {
     pthread_barrier_wait(&start);
     double began = now_us();
     for (int i = 0; i < threads; i++) pthread_join(running[i], NULL);
-    return (now_us() - began) / (workers[0].sent + workers[1].sent);
+    return (now_us() - began) / (workers[0].messages + workers[1].messages);
 }
 
 static void *register_much(void *unused) {

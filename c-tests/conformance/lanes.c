@@ -95,6 +95,10 @@ TEST(a_connection_is_still_served_when_its_thread_stops_polling) {
     open_shared_node();
     struct node *other = open_node();
     EACH(worker) connect_ends(worker->ours = new_end(node), worker->theirs = new_end(other));
+    /* Asleep on the adapter's data, it is woken by completions that are not its own. */
+    DAT_EVD_HANDLE idle = new_evd(node, 4, DAT_EVD_DTO_FLAG | DAT_EVD_SOFTWARE_FLAG);
+    struct waiter *waiter = start_waiter(idle);
+    await_sleep(waiter);
     start_workers(poll_for_the_end);
     join_workers();
     EACH(worker) {
@@ -102,7 +106,12 @@ TEST(a_connection_is_still_served_when_its_thread_stops_polling) {
         OK(post_write(worker->theirs, first(worker->theirs, 100), remote(worker->ours->memory, 8, 100), 2, NO_FLAGS));
         expect_done(worker->theirs->requests, 2);
         CHECK(holds(worker->ours->memory->bytes + 8, 100, 1));
+        OK(post_write(worker->ours, first(worker->ours, 8), remote(worker->theirs->memory, 0, 8), 3, NO_FLAGS));
+        usleep(QUIET);
+        poll_completion(worker->ours->requests, 3);
     }
+    OK(post_software_event(idle, 1));
+    OK(join_waiter(waiter));
 }
 
 static void connect_and_wait(struct peer parent) {

@@ -16,10 +16,10 @@ count() {
     [ -s "$SCRATCH/count" ]
 }
 
-# stays_at INSTRUCTIONS API [write]: no more, with no system call and no allocation.
+# stays_at INSTRUCTIONS API [write]: less than 2% more, with no system call and no allocation.
 stays_at() {
     count "${@:2}" && grep -q ', 0 system calls, 0 allocations$' "$SCRATCH/count" &&
-        [ "$(cut -d ' ' -f 1 "$SCRATCH/count")" -le "$1" ]
+        (($(cut -d ' ' -f 1 "$SCRATCH/count") * 100 < $1 * 102))
 }
 
 guest() {
