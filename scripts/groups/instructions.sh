@@ -23,7 +23,7 @@ stays_at() {
 }
 
 guest() {
-    check "DAT 2.0 adds 576 instructions to a send" stays_at 576 dat2
-    check "DAT 1.2 adds 620 instructions to a send" stays_at 620 dat1
-    check "DAT 2.0 adds 259 instructions to Intel MPI's write" stays_at 259 dat2 write
+    check "DAT 2.0 adds 513 instructions to a send" stays_at 513 dat2
+    check "DAT 1.2 adds 528 instructions to a send" stays_at 528 dat1
+    check "DAT 2.0 adds 234 instructions to Intel MPI's write" stays_at 234 dat2 write
 }

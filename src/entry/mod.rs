@@ -13,6 +13,7 @@ mod evd;
 mod event;
 mod extension;
 mod ia;
+mod locking;
 mod memory;
 mod open;
 mod plugin;

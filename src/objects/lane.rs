@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Calls that find no need to poll do so this often, for the sake of the peers' writes and reads.
-const CALLS_PER_POLL: u64 = 8;
+pub const CALLS_PER_POLL: u64 = 16;
 
 pub struct Lane<T: Transport> {
     /// Each with its index in the IA.

@@ -2,7 +2,9 @@
 //!
 //! Whoever holds the IA's lock may take a lane's, and never the other way round.
 
-use super::{Ep, Handle, Ia, IaCell, Kind, Lane, evd::COMPLETION_FLAGS, state::State};
+use super::{
+    Ep, Handle, Ia, IaCell, Kind, Lane, evd::COMPLETION_FLAGS, lane::CALLS_PER_POLL, state::State,
+};
 use crate::{
     abi::*,
     sync::{Guard, IaLock},
@@ -21,7 +23,7 @@ const FIRST_NEED: u32 = 16;
 const WORTHWHILE: u64 = 512;
 const GREATEST_NEED: u32 = 1 << 14;
 /// One that needs polls is taken back if it has had fewer calls than this between two checks.
-const CALLS_PER_CHECK: u64 = 16;
+const CALLS_PER_CHECK: u64 = CALLS_PER_POLL;
 const CHECK_EVERY: Duration = Duration::from_millis(4);
 
 /// On cache lines of its own.

@@ -1,9 +1,7 @@
 //! Posting to an endpoint. A post that has a credit goes straight on; any other is checked first.
 
 use super::{
-    Ep, Ia, Operation,
-    counters::{count_dto, uncount_dto},
-    retire::Retired,
+    DtoFlags, Ep, Ia, Operation,
     state::State,
     work_queue::{WorkQueue, Wqe},
 };
@@ -11,72 +9,8 @@ use crate::{
     abi::*,
     error::{Error, Result, ensure},
     table::Direct,
-    transport::{
-        Opcode, PostError, Posted, QpType, SendFlags, SendWr, Sge, Transport, WqType, WrHeader,
-        WrId,
-    },
+    transport::{Opcode, PostError, Posted, QpType, Sge, Transport, WqType},
 };
-use bitflags::bitflags;
-
-bitflags! {
-    /// `DAT_COMPLETION_FLAGS`, with whatever unknown bits the consumer has set.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct DtoFlags: DAT_COMPLETION_FLAGS {
-        const SUPPRESS = DAT_COMPLETION_SUPPRESS_FLAG;
-        const SOLICITED_WAIT = DAT_COMPLETION_SOLICITED_WAIT_FLAG;
-        const UNSIGNALLED = DAT_COMPLETION_UNSIGNALLED_FLAG;
-        const BARRIER_FENCE = DAT_COMPLETION_BARRIER_FENCE_FLAG;
-        const EVD_THRESHOLD = DAT_COMPLETION_EVD_THRESHOLD_FLAG;
-        const LMR_INVALIDATE_FENCE = DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG;
-    }
-}
-
-impl DtoFlags {
-    /// Those that any endpoint takes.
-    const ORDINARY: Self = Self::SUPPRESS
-        .union(Self::SOLICITED_WAIT)
-        .union(Self::BARRIER_FENCE);
-
-    /// By table, which saves a post ten instructions.
-    #[inline(always)]
-    fn for_wr(self) -> SendFlags {
-        const TABLE: [SendFlags; 64] = {
-            let (mut table, mut bits) = ([SendFlags::empty(); 64], 0);
-            while bits < table.len() {
-                table[bits] = DtoFlags::from_bits_retain(bits as u32).translate();
-                bits += 1;
-            }
-            table
-        };
-        TABLE[(self & Self::all()).bits() as usize]
-    }
-
-    const fn translate(self) -> SendFlags {
-        let fences = Self::BARRIER_FENCE.union(Self::LMR_INVALIDATE_FENCE);
-        let reported = SendFlags::SIGNALED.union(SendFlags::REPORTED);
-        only_if(!self.contains(Self::SUPPRESS), reported)
-            .union(only_if(
-                self.contains(Self::SOLICITED_WAIT),
-                SendFlags::SOLICITED,
-            ))
-            .union(only_if(self.intersects(fences), SendFlags::FENCE))
-    }
-
-    fn check(self, of_endpoint: Self) -> Result<()> {
-        let bad = |why: &str| Error::of(DAT_INVALID_PARAMETER).because(why);
-        ensure(Self::all().contains(self), || {
-            bad("a completion flag is unknown; pass DAT_COMPLETION_* flags")
-        })?;
-        ensure(of_endpoint.contains(self & Self::UNSIGNALLED), || {
-            bad("the post is UNSIGNALLED and the endpoint is not; create it with that flag")
-        })
-    }
-}
-
-#[inline(always)]
-const fn only_if(is_wanted: bool, flags: SendFlags) -> SendFlags {
-    if is_wanted { flags } else { SendFlags::empty() }
-}
 
 /// What a post on credit asks for.
 #[derive(Clone, Copy)]
@@ -128,107 +62,6 @@ pub(super) fn check_segment_count(count: usize, limit: u32) -> Result<()> {
 
 pub(super) fn queue_full() -> Error {
     Error::exhausted(DAT_RESOURCE_MEMORY)
-}
-
-#[inline(always)]
-fn counter_of(operation: Operation) -> DAT_EP_COUNTERS {
-    match operation {
-        Operation::Send => DCNT_EP_POST_SEND,
-        Operation::SendDatagram => DCNT_EP_POST_SEND_UD,
-        Operation::Write => DCNT_EP_POST_WRITE,
-        Operation::WriteWithImmediate => DCNT_EP_POST_WRITE_IMM,
-        Operation::Read => DCNT_EP_POST_READ,
-        Operation::FetchAndAdd => DCNT_EP_POST_FETCH_ADD,
-        Operation::CompareAndSwap => DCNT_EP_POST_CMP_SWAP,
-        _ => DCNT_EP_POST_RECV,
-    }
-}
-
-/// A post is recorded and counted first, so that little has to be kept across the call to a driver.
-impl<T: Transport> Ep<T> {
-    /// Whether a request of at most `limit` bytes needs no check but for room.
-    #[inline(always)]
-    pub(super) fn takes_plainly(&self, opcode: Opcode, dto: &DtoArgs<'_>, limit: u32) -> bool {
-        dto.is_ordinary()
-            && dto.length() <= limit.into()
-            && !(matches!(opcode, Opcode::Read(_)) && self.reads.outbound == 0)
-    }
-
-    /// For the next request, which may have to be signalled whatever its `flags` say.
-    #[inline(always)]
-    pub(super) fn header(&self, flags: DtoFlags, must_signal: bool) -> WrHeader {
-        WrHeader {
-            wr_id: self.requests.next,
-            flags: flags.for_wr() | only_if(must_signal, SendFlags::SIGNALED),
-        }
-    }
-
-    /// `None` if it has no queue pair.
-    #[inline(always)]
-    pub(super) fn record_request<'a>(
-        &mut self,
-        opcode: Opcode,
-        dto: DtoArgs<'a>,
-        must_signal: bool,
-    ) -> Option<(&mut T::Qp, SendWr<'a>)> {
-        let (header, length) = (self.header(dto.flags, must_signal), dto.length() as u32);
-        let (qp, operation) = (self.qp.as_mut()?, Operation::of(&opcode));
-        self.requests.record(Wqe::new(operation, &dto, length));
-        count_dto(&mut self.counters, counter_of(operation), length);
-        let segments = dto.segments;
-        Some((
-            qp,
-            SendWr {
-                header,
-                opcode,
-                segments,
-                length,
-            },
-        ))
-    }
-
-    #[inline(always)]
-    pub(super) fn record_receive(
-        &mut self,
-        operation: Operation,
-        dto: &DtoArgs<'_>,
-    ) -> Option<(&mut T::Qp, WrId)> {
-        let (qp, wr_id, length) = (self.qp.as_mut()?, self.receives.next, dto.length() as u32);
-        self.receives.record(Wqe::new(operation, dto, length));
-        count_dto(&mut self.counters, DCNT_EP_POST_RECV, length);
-        Some((qp, wr_id))
-    }
-
-    /// Takes back the latest post to one side, which the transport has refused.
-    pub(super) fn unrecord(&mut self, side: WqType) -> Option<Wqe> {
-        let wqe = match side {
-            WqType::Send => self.requests.unrecord()?,
-            _ => self.receives.unrecord()?,
-        };
-        uncount_dto(&mut self.counters, counter_of(wqe.operation), wqe.length);
-        Some(wqe)
-    }
-
-    /// Ends the request that was `Posted::Done`, which is the only one outstanding. It is read field
-    /// by field, for a wider load of what has just been stored would stall.
-    #[inline(always)]
-    pub(super) fn retire_done(&mut self) -> Option<Retired> {
-        let retired = self.retired_request(self.requests.wqes().first()?, DAT_DTO_SUCCESS);
-        self.requests.drop_oldest();
-        Some(retired)
-    }
-
-    /// The same, for one that is suppressed.
-    #[inline(always)]
-    pub(super) fn forget_done(&mut self) {
-        if let Some(&Wqe {
-            cookie, operation, ..
-        }) = self.requests.wqes().first()
-        {
-            self.requests.drop_oldest();
-            self.requests.note_unreported(cookie, operation);
-        }
-    }
 }
 
 /// The transport has not taken the latest post to one side of an endpoint.
