@@ -27,8 +27,8 @@ pub struct Lane {
     qps: Vec<(usize, Box<Qp>)>,
     common: Common,
     has_sockets: bool,
-    /// The connection that cannot go on, and why.
-    stopped: Option<(usize, CloseReason)>,
+    /// The connection that has ended, if one has, and why.
+    ended: Vec<(usize, CloseReason)>,
     is_stuck: bool,
 }
 
@@ -61,7 +61,7 @@ impl LaneOps for Soft {
                 .any(|(_, qp)| matches!(qp.link, Some(AnyLink::Tcp(_)))),
             qps,
             common: Common::new(self.common.shared_segment.clone()),
-            stopped: None,
+            ended: Vec::new(),
             is_stuck: false,
         })
     }
@@ -81,11 +81,8 @@ impl LaneOps for Soft {
             if let Some(AnyLink::Shm(link)) = &qp.link {
                 link.set_attention(Attention::Doorbell);
             }
-            match lane
-                .stopped
-                .filter(|&(it, why)| it == index && why != CloseReason::Stalled)
-            {
-                Some((_, reason)) => self.close_for(index, reason),
+            match lane.ended.iter().find(|it| it.0 == index) {
+                Some(&(_, reason)) => self.close_for(index, reason),
                 None if !is_watched => self.close_for(index, CloseReason::Lost(CANNOT_WATCH)),
                 None => self.serve_socket(index, Readiness::IN),
             }
@@ -163,7 +160,11 @@ impl Lane {
                         || sink.outbound.has_unsent()
                 }
                 Err(reason) => {
-                    self.stopped = Some((*index, reason));
+                    // The adapter finds a stall again for itself.
+                    if reason != CloseReason::Stalled {
+                        self.ended.push((*index, reason));
+                    }
+                    self.is_stuck = true;
                     return false;
                 }
             }
@@ -243,7 +244,7 @@ impl LaneQueues<Soft> for Lane {
 
     #[inline(always)]
     fn must_return(&self) -> bool {
-        self.stopped.is_some() || self.is_stuck || !self.common.wcs.is_empty()
+        self.is_stuck || !self.common.wcs.is_empty()
     }
 
     /// Only its socket shows that a `shm` peer has died.

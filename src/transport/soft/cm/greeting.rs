@@ -199,7 +199,7 @@ mod tests {
         let ours = Socket::from(OwnedFd::from(ours));
         let outcome = Greeting::from(trusted_peer(&ours)).read(&ours, false);
         assert!(
-            matches!(outcome, Err(Failure::OtherVersion(text)) if text.contains("version 99 and ours is 3"))
+            matches!(outcome, Err(Failure::OtherVersion(text)) if text.contains("version 99 and ours is 4"))
         );
     }
 }

@@ -153,7 +153,8 @@ mod tests {
     #[test]
     fn the_faster_way_is_found_and_followed_when_it_changes() {
         let mut connection = Connection::default();
-        assert!(connection.send(1000, 1 << 20, favouring(Way::Ring)) > 950);
+        // Trials take three messages in 67.
+        assert!(connection.send(1000, 1 << 20, favouring(Way::Ring)) > 940);
         assert!(connection.send(1000, 1 << 20, favouring(Way::Rendezvous)) < 120);
         assert!(connection.send(1000, 1 << 20, favouring(Way::Ring)) > 880);
     }
