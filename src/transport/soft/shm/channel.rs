@@ -30,10 +30,10 @@ const RINGS_OFFSET: usize = 4096;
 /// The size of a connection's rings, which its active end chooses.
 #[derive(Clone, Copy)]
 pub struct RingSize {
-    lines: usize,
+    pub lines: usize,
     /// Of the longest record. The reader copies one while the writer copies the next, but each
     /// costs it a cache miss or two that nothing hides.
-    record_lines: usize,
+    pub record_lines: usize,
 }
 
 impl RingSize {
@@ -59,6 +59,8 @@ const LAST: u32 = 1 << 8;
 /// The payload is the address of the data, in the writer's memory.
 const RENDEZVOUS: u32 = 1 << 9;
 const AWAITED: u32 = 1 << 10;
+/// The next record is at the start of the ring.
+const ENDS_LAP: u32 = 1 << 11;
 
 /// What one end says about itself. Valid when zeroed.
 #[repr(C, align(128))]
@@ -102,6 +104,11 @@ pub struct Header {
 pub struct RecordKind(u32);
 
 impl RecordKind {
+    #[inline(always)]
+    pub fn ends_lap(self) -> bool {
+        self.0 & ENDS_LAP != 0
+    }
+
     /// Itself, if it ends an `op` that is in the ring, in a form that the compiler can fold.
     #[inline(always)]
     pub fn if_last_of(self, op: Op) -> Option<Self> {
@@ -112,8 +119,9 @@ impl RecordKind {
 
 impl Header {
     #[inline(always)]
-    pub fn store(&self, frame: &Frame, rendezvous: bool) {
-        let flags = if frame.last { LAST } else { 0 }
+    pub fn store(&self, frame: &Frame, rendezvous: bool, ends_lap: bool) {
+        let flags = if ends_lap { ENDS_LAP } else { 0 }
+            | if frame.last { LAST } else { 0 }
             | if rendezvous { RENDEZVOUS } else { 0 }
             | if frame.is_awaited { AWAITED } else { 0 };
         self.kind

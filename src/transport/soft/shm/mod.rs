@@ -30,7 +30,7 @@ use crate::{
 };
 use channel::{LINE, RecordKind, lines_for};
 use peer::PeerProcess;
-use ring::{Reader, Writer};
+use ring::{REST_OF_LAP, Reader, Writer};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::Socket;
 use std::{
@@ -81,6 +81,7 @@ pub struct ShmLink {
     /// Records written since one was read, and the other way round.
     written_in_a_row: u64,
     read_in_a_row: u64,
+    short_in_a_row: u64,
     /// What the closing of the socket means, unless the peer has set its close status.
     departure: Option<CloseReason>,
 }
@@ -135,6 +136,7 @@ impl ShmLink {
             is_mid_message: false,
             written_in_a_row: 0,
             read_in_a_row: 0,
+            short_in_a_row: 0,
             departure: None,
         };
         link.set_reaches_peer(may_copy && link.test_reach());
@@ -250,8 +252,14 @@ impl ShmLink {
             room.fill(part, false);
             room = room.split(part.length()).1;
         }
-        header.store(frame, rendezvous);
-        self.writer.publish(&header.stamp, lines);
+        // While records are short, a large ring is used only as far as a small one, and stays in cache.
+        let is_short = lines < RingSize::SMALL.record_lines && !rendezvous;
+        self.short_in_a_row = (self.short_in_a_row + 1) * u64::from(is_short);
+        let ends_lap =
+            self.writer.line() >= RingSize::SMALL.lines && self.short_in_a_row >= STREAM_FROM;
+        header.store(frame, rendezvous, ends_lap);
+        self.writer
+            .publish(&header.stamp, if ends_lap { REST_OF_LAP } else { lines });
         (self.written_in_a_row, self.read_in_a_row) = (self.written_in_a_row + 1, 0);
         if self.written_in_a_row >= STREAM_FROM {
             let ahead = (lines + LINES_AHEAD) * LINE;
@@ -353,7 +361,12 @@ impl ShmLink {
         }
         let payload = room.split(frame.length as usize).0;
         sink.take(&frame, payload)?;
-        self.release(&frame, payload, frame.is_awaited);
+        let lines = if kind.ends_lap() {
+            REST_OF_LAP
+        } else {
+            lines_for(payload.length())
+        };
+        self.release(&frame, lines, frame.is_awaited);
         Ok(Received::Everything)
     }
 
@@ -371,7 +384,7 @@ impl ShmLink {
         sink.target(frame, 0, |span| targets.push(span))?;
         self.fetch(frame, u64::from_ne_bytes(source) as usize, &targets)?;
         sink.complete(frame)?;
-        self.release(frame, payload, true);
+        self.release(frame, lines_for(payload.length()), true);
         Ok(match self.has_record() {
             true => Received::Enough,
             false => Received::Everything,
@@ -379,10 +392,10 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn release(&mut self, frame: &Frame, payload: Span, is_marked: bool) {
+    fn release(&mut self, frame: &Frame, lines: usize, is_marked: bool) {
         self.is_mid_message = !frame.last;
         (self.read_in_a_row, self.written_in_a_row) = (self.read_in_a_row + 1, 0);
-        let (lines, progress) = (lines_for(payload.length()), &self.channel.ours().progress);
+        let progress = &self.channel.ours().progress;
         if self.reader.release(lines, is_marked, progress) {
             self.ring_doorbell();
         }

@@ -6,6 +6,9 @@
 
 use super::primitives::{AtomicU64, Ordering, fence};
 
+/// In place of a record's lines, it takes the cursor to the start of the ring.
+pub const REST_OF_LAP: usize = usize::MAX / 2;
+
 /// What the writer and the reader share, besides the lines. Valid when zeroed.
 #[repr(C)]
 #[derive(Default)]
@@ -149,8 +152,8 @@ impl Writer {
     #[inline(always)]
     pub fn publish(&mut self, stamp: &AtomicU64, lines: usize) {
         stamp.store(self.cursor.stamp(), Ordering::Release);
+        debug_assert!(self.cursor.position < self.taken.saturating_add(self.cursor.lines as u64));
         self.cursor = self.cursor.after(lines);
-        debug_assert!(self.cursor.position <= self.taken.saturating_add(self.cursor.lines as u64));
     }
 }
 
