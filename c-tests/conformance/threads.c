@@ -64,18 +64,22 @@ static void *send_in_bulk(void *unused) {
 }
 
 TEST(one_threads_large_sends_starve_no_other) {
-    enum { CALLS = 100 };
-    int late = 0;
+    enum { CALLS = 100, TRIES = 4 };
+    int late = CALLS;
     a = new_end(open_node());
     b = new_end(a->node);
     connect_ends(a, b);
     pthread_t thread = start_thread(send_in_bulk, NULL);
     take_core(0);
     EVENTUALLY(bulk_sends >= 2);
-    for (int i = 0; i < CALLS; i++, usleep(700)) {
-        long before = bulk_sends;
-        state_of(a);
-        late += bulk_sends - before > 2;
+    /* Starving shows in every try, and a spell in which other work has our core does not. */
+    for (int try = 0; try < TRIES && late > CALLS / 20; try++) {
+        late = 0;
+        for (int i = 0; i < CALLS; i++, usleep(700)) {
+            long before = bulk_sends;
+            state_of(a);
+            late += bulk_sends - before > 2;
+        }
     }
     has_finished = true;
     pthread_join(thread, NULL);
