@@ -46,6 +46,15 @@ impl Anchor {
     }
 }
 
+/// Objects that have been lent, each with its index. There are few.
+pub type Lent<O> = Vec<(usize, Box<O>)>;
+
+#[inline(always)]
+pub fn find<O>(lent: &mut Lent<O>, index: usize) -> Option<&mut O> {
+    let found = lent.iter_mut().find(|it| it.0 == index);
+    found.map(|it| &mut *it.1)
+}
+
 impl<O> Default for Table<O> {
     fn default() -> Self {
         Self {

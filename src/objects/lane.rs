@@ -5,6 +5,7 @@
 use super::{DtoArgs, DtoCompletion, DtoFlags, Ep, Evd, Event, Handle, Operation, Work};
 use crate::{
     abi::*,
+    table::{Lent, find},
     transport::{LaneQueues, Posted, Transport, WqType},
 };
 
@@ -12,21 +13,14 @@ use crate::{
 pub const CALLS_PER_POLL: u64 = 16;
 
 pub struct Lane<T: Transport> {
-    /// Each with its index in the IA.
-    pub(super) eps: Vec<(usize, Box<Ep<T>>)>,
-    pub(super) evds: Vec<(usize, Box<Evd<T>>)>,
+    pub(super) eps: Lent<Ep<T>>,
+    pub(super) evds: Lent<Evd<T>>,
     pub(super) queues: T::Lane,
     pub(super) message_size: u32,
     pub(super) calls: u64,
     /// The calls at the last check.
     pub(super) checked_calls: u64,
     pub(super) unpolled_calls: u64,
-}
-
-#[inline(always)]
-fn find<O>(objects: &mut [(usize, Box<O>)], index: usize) -> Option<&mut O> {
-    let found = objects.iter_mut().find(|it| it.0 == index);
-    found.map(|it| &mut *it.1)
 }
 
 impl<T: Transport> Evd<T> {

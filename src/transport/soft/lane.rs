@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     sys::{Readiness, Wakeup},
+    table::{Lent, find},
     transport::{LaneOps, LaneQueues, PostError, Posted, SendWr, Sge, Wc, WqType, WrId},
 };
 use arrayvec::ArrayVec;
@@ -22,9 +23,10 @@ use std::time::Instant;
 
 /// A poll costs more with each.
 const MOST_QPS: usize = 32;
+const NOT_LENT: PostError = PostError::Driver(libc::EINVAL);
 
 pub struct Lane {
-    qps: Vec<(usize, Box<Qp>)>,
+    qps: Lent<Qp>,
     common: Common,
     has_sockets: bool,
     /// The connection that has ended, if one has, and why.
@@ -114,14 +116,6 @@ impl Soft {
 }
 
 impl Lane {
-    #[inline(always)]
-    fn qp(qps: &mut [(usize, Box<Qp>)], index: usize) -> Result<&mut Qp, PostError> {
-        let found = qps.iter_mut().find(|it| it.0 == index);
-        found
-            .map(|it| &mut *it.1)
-            .ok_or(PostError::Driver(libc::EINVAL))
-    }
-
     fn note_ready_sockets(&mut self) {
         let mut asked = ArrayVec::<_, MOST_QPS>::new();
         asked.extend(self.qps.iter().filter_map(|(_, qp)| match &qp.link {
@@ -201,7 +195,7 @@ impl LaneQueues<Soft> for Lane {
         &mut index: &mut usize,
         request: SendWr<'_>,
     ) -> Result<Posted, PostError> {
-        let qp = Self::qp(&mut self.qps, index)?;
+        let qp = find(&mut self.qps, index).ok_or(NOT_LENT)?;
         let Some(link) = &mut qp.link else {
             return Ok(Posted::Queued);
         };
@@ -220,7 +214,7 @@ impl LaneQueues<Soft> for Lane {
         segment: &Sge,
     ) -> Result<(), PostError> {
         let (qp, memory) = (
-            Self::qp(&mut self.qps, index)?,
+            find(&mut self.qps, index).ok_or(NOT_LENT)?,
             self.common.shared_segment.memory(),
         );
         qp.receives
