@@ -6,6 +6,7 @@ pub mod entry;
 pub mod error;
 pub mod fifo;
 pub mod host;
+pub mod inspect;
 pub mod messages;
 pub mod objects;
 pub mod rank;

@@ -3,30 +3,43 @@
 use crate::{settings, sys::NoCancel};
 use std::time::Duration;
 
+/// The variables of a process.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+const OWN: Environment = &|name| std::env::var(name).ok();
+const OPEN_MPI_RANKS: [&str; 2] = ["OMPI_COMM_WORLD_RANK", "OMPI_MCA_ns_nds_vpid"];
+
+fn first_in(environment: Environment, variables: &[&str]) -> Option<u32> {
+    (variables.iter()).find_map(|name| environment(name)?.parse().ok())
+}
+
 fn first_of(variables: &[&str]) -> Option<u32> {
-    (variables.iter()).find_map(|name| std::env::var(name).ok()?.parse().ok())
+    first_in(OWN, variables)
 }
 
 /// Slurm also numbers a batch script, which is no rank. Only what `srun` starts has a step.
-fn from_srun(variable: &str) -> Option<u32> {
-    std::env::var_os("SLURM_STEP_ID").and_then(|_| first_of(&[variable]))
+fn from_srun(environment: Environment, variables: &[&str]) -> Option<u32> {
+    environment("SLURM_STEP_ID").and_then(|_| first_in(environment, variables))
 }
 
 pub fn in_open_mpi_job() -> Option<u32> {
-    first_of(&["OMPI_COMM_WORLD_RANK", "OMPI_MCA_ns_nds_vpid"])
+    first_of(&OPEN_MPI_RANKS)
 }
 
 pub fn in_job() -> Option<u32> {
-    in_open_mpi_job()
-        .or_else(|| {
-            first_of(&[
-                "PMI_RANK",
-                "MV2_COMM_WORLD_RANK",
-                "MPIRUN_RANK",
-                "MPI_RANKID",
-            ])
-        })
-        .or_else(|| from_srun("SLURM_PROCID"))
+    in_environment(OWN)
+}
+
+pub fn in_environment(environment: Environment) -> Option<u32> {
+    let others = [
+        "PMI_RANK",
+        "MV2_COMM_WORLD_RANK",
+        "MPIRUN_RANK",
+        "MPI_RANKID",
+    ];
+    first_in(environment, &OPEN_MPI_RANKS)
+        .or_else(|| first_in(environment, &others))
+        .or_else(|| from_srun(environment, &["SLURM_PROCID"]))
 }
 
 /// Whether this process says what concerns the whole job.
@@ -68,7 +81,7 @@ pub fn count() -> Option<u32> {
         "MPIRUN_NPROCS",
         "MPI_NRANKS",
     ];
-    first_of(&variables).or_else(|| from_srun("SLURM_NTASKS"))
+    first_of(&variables).or_else(|| from_srun(OWN, &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]))
 }
 
 /// How long a dead link may last, if this is a rank and the job has said.

@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// Lowest first. Each may use only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "abi",
     "fifo",
     "table",
@@ -15,6 +15,7 @@ const LAYERS: [&str; 16] = [
     "sys",
     "rank",
     "sync",
+    "inspect",
     "messages",
     "host",
     "transport",

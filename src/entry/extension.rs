@@ -201,10 +201,7 @@ fn read_counters<T: Transport>(
     mut report: impl FnMut(Option<&str>, u64),
 ) -> Result<()> {
     let kind = handle.kind::<T>()?;
-    handle.with::<T, _>(kind, |ia, index| {
-        let counters = ia
-            .counters(kind, index)
-            .ok_or(Error::bad_handle(DAT_INVALID_HANDLE1))?;
+    let read = |counters: &mut [u64]| {
         let which = which as usize;
         ensure(which <= counters.len(), || Error::bad_argument(2))?;
         let wanted = if which == counters.len() {
@@ -219,5 +216,9 @@ fn read_counters<T: Transport>(
             }
         }
         Ok(())
+    };
+    handle.with::<T, _>(kind, |ia, index| {
+        let outcome = ia.with_counters((kind, index), read);
+        outcome.unwrap_or(Err(Error::bad_handle(DAT_INVALID_HANDLE1)))
     })
 }

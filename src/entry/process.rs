@@ -1,6 +1,6 @@
 //! What a fork, an exit and a panic do to the adapters that are open.
 
-use crate::{objects, sys::NoCancel};
+use crate::{messages, objects, sys::NoCancel};
 use std::{
     panic,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -15,6 +15,7 @@ extern "C" fn in_child() {
 extern "C" fn at_exit() {
     let _no_cancel = NoCancel::begin();
     let _ = panic::catch_unwind(objects::announce_exit);
+    let _ = panic::catch_unwind(messages::print_report);
 }
 
 /// Later calls do nothing.

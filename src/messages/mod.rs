@@ -1,17 +1,18 @@
 //! The library's messages: one line each, with host, pid and rank, and each cause once.
 //!
-//! Nothing here takes a lock of ours, so a forked child can log whatever its parent was doing.
+//! Nothing here waits long for a lock of ours, so a forked child can log whatever its parent was doing.
 
 mod causes;
 mod filter;
 
 use crate::{
+    inspect::{self, notices, report},
     rank,
     sys::{NoCancel, without_signal},
 };
 use causes::{Causes, Novelty};
 use filter::Filter;
-use log::{Level, Log, Metadata, Record};
+use log::{Level, LevelFilter, Log, Metadata, Record};
 use nix::sys::signal::Signal;
 use once_cell::race::OnceBox;
 use rustix::{
@@ -44,8 +45,10 @@ pub fn init() {
         })
     });
     if log::set_logger(logger).is_ok() {
-        log::set_max_level(logger.filter.max_level());
+        // `dapl ps` and the report tell of failures that are not printed.
+        log::set_max_level(logger.filter.max_level().max(LevelFilter::Warn));
     }
+    report::init();
     for complaint in complaints {
         logger.print(Level::Warn, "util", &complaint);
     }
@@ -57,16 +60,25 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        if !self.enabled(record.metadata()) {
+        let (is_failure, is_printed) = (
+            record.level() <= Level::Warn,
+            self.enabled(record.metadata()),
+        );
+        if !is_failure && !is_printed {
             return;
         }
-        let text = record.args().to_string();
-        let is_failure = record.level() <= Level::Warn;
-        let novelty = match is_failure && !self.filter.is_tracing() {
-            true => self.causes.note(&text),
-            false => Novelty::New,
-        };
+        let (text, mut novelty) = (record.args().to_string(), Novelty::New);
+        if is_failure {
+            novelty = self.causes.note(&text);
+            notices::note(
+                &text,
+                record.level() == Level::Error,
+                novelty == Novelty::New,
+            );
+        }
         match novelty {
+            _ if !is_printed => {}
+            _ if self.filter.is_tracing() => self.print(record.level(), record.target(), &text),
             Novelty::New => self.print(record.level(), record.target(), &text),
             Novelty::OneTooMany => self.print(record.level(), record.target(), causes::TOO_MANY),
             Novelty::Quiet => {}
@@ -76,25 +88,34 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
+/// Prints what `DAPL_REPORT=1` asks for.
+pub fn print_report() {
+    if let Some(logger) = LOGGER.get().filter(|_| report::is_wanted()) {
+        let lines = report::last_lines();
+        write_to_stderr(&String::from_iter(
+            lines.iter().map(|it| logger.line("report: ", it)),
+        ));
+    }
+}
+
 impl Logger {
+    fn line(&self, topic: &str, text: &str) -> String {
+        let (host, pid, text) = (
+            inspect::host_name(),
+            std::process::id(),
+            inspect::printable(text),
+        );
+        format!("dapl {host}:{pid}: {}{topic}{text}\n", self.rank)
+    }
+
     fn print(&self, level: Level, target: &str, text: &str) {
         let topic = match level <= Level::Warn {
             true => String::new(),
             false => format!("[{target}] "),
         };
-        // Names come from files and callers, and must not break the line or drive the terminal.
-        let text = text.replace(char::is_control, " ");
-        let line = format!(
-            "dapl {}:{}: {}{topic}{text}\n",
-            rustix::system::uname().nodename().to_string_lossy(),
-            std::process::id(),
-            self.rank
-        );
-        let destination = self.filter.destination(target);
+        let (line, destination) = (self.line(&topic, text), self.filter.destination(target));
         if destination.stderr {
-            // It may be a pipe that nobody reads, or a file that has reached `ulimit -f`.
-            let write = || write_to_stderr(line.as_bytes());
-            without_signal(Signal::SIGPIPE, || without_signal(Signal::SIGXFSZ, write));
+            write_to_stderr(&line);
         }
         if destination.syslog {
             write_to_syslog(level, line);
@@ -103,12 +124,19 @@ impl Logger {
 }
 
 /// One `write`, so that the lines of many ranks do not interleave. Rust's `Stderr` takes a lock.
-fn write_to_stderr(mut line: &[u8]) {
-    while !line.is_empty()
-        && let Ok(written @ 1..) = retry_on_intr(|| write(stderr(), line))
-    {
-        line = &line[written..];
-    }
+fn write_to_stderr(text: &str) {
+    let mut rest = text.as_bytes();
+    let write_all = || {
+        while !rest.is_empty()
+            && let Ok(written @ 1..) = retry_on_intr(|| write(stderr(), rest))
+        {
+            rest = &rest[written..];
+        }
+    };
+    // It may be a pipe that nobody reads, or a file that has reached `ulimit -f`.
+    without_signal(Signal::SIGPIPE, || {
+        without_signal(Signal::SIGXFSZ, write_all)
+    });
 }
 
 fn write_to_syslog(level: Level, line: String) {

@@ -102,6 +102,7 @@ impl<T: Transport> Ia<T> {
         local_qualifier: u64,
     ) {
         self.ep_by_conn.insert(conn, index);
+        self.watch_activity();
         let ep = &mut self.eps[index];
         (ep.conn, ep.local_qualifier) = (Some(conn), local_qualifier);
         match &mut ep.peer {
@@ -156,6 +157,7 @@ impl<T: Transport> Ia<T> {
                 } else {
                     DCNT_IA_CM_PASSIVE_EST
                 });
+                self.enter_connection(index);
                 self.report_connection(index, DAT_CONNECTION_EVENT_ESTABLISHED);
             }
             (Action::End(event), _) => {

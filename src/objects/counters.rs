@@ -1,25 +1,57 @@
 //! The counters extension. Counters of events that we do not have stay 0.
 
 use super::{Ia, Kind};
-use crate::{abi::*, transport::Transport};
+use crate::{abi::*, inspect::Traffic, transport::Transport};
 
 impl<T: Transport> Ia<T> {
     pub(super) fn count(&mut self, counter: DAT_IA_COUNTERS) {
         self.counters[counter as usize] += 1;
     }
 
-    /// The counters of an IA, endpoint or EVD, in the order of their C enum.
-    pub fn counters(&mut self, kind: Kind, index: usize) -> Option<&mut [u64]> {
+    /// Gives `body` the counters of an IA, endpoint or EVD, in the order of their C enum.
+    pub fn with_counters<R>(
+        &mut self,
+        (kind, index): (Kind, usize),
+        body: impl FnOnce(&mut [u64]) -> R,
+    ) -> Option<R> {
         match kind {
-            Kind::Ia => Some(&mut self.counters),
-            Kind::Ep => Some(&mut self.eps[index].counters),
+            Kind::Ia => Some(body(&mut self.counters)),
+            Kind::Ep => Some(self.eps[index].change_counters(body)),
             Kind::Evd => {
                 let evd = &mut self.evds[index];
                 evd.shortcuts.move_into(&mut evd.counters);
-                Some(&mut evd.counters)
+                Some(body(&mut evd.counters))
             }
             _ => None,
         }
+    }
+}
+
+/// Sums up an endpoint's counters.
+pub(super) fn traffic_in(counters: &[u64]) -> Traffic {
+    const SENDS: [DAT_EP_COUNTERS; 2] = [DCNT_EP_POST_SEND, DCNT_EP_POST_SEND_UD];
+    const WRITES: [DAT_EP_COUNTERS; 2] = [DCNT_EP_POST_WRITE, DCNT_EP_POST_WRITE_IMM];
+    const RECEIVES: [DAT_EP_COUNTERS; 4] = [
+        DCNT_EP_RECV,
+        DCNT_EP_RECV_IMM,
+        DCNT_EP_RECV_RDMA_IMM,
+        DCNT_EP_RECV_UD,
+    ];
+    let sum = |kinds: &[DAT_EP_COUNTERS], offset: usize| -> u64 {
+        kinds.iter().map(|&it| counters[it as usize + offset]).sum()
+    };
+    let fetches = [
+        DCNT_EP_POST_READ,
+        DCNT_EP_POST_CMP_SWAP,
+        DCNT_EP_POST_FETCH_ADD,
+    ];
+    Traffic {
+        requests: sum(&SENDS, 0) + sum(&WRITES, 0) + sum(&fetches, 0),
+        receives: sum(&RECEIVES, 0),
+        sent_bytes: sum(&SENDS, 1),
+        written_bytes: sum(&WRITES, 1),
+        read_bytes: sum(&[DCNT_EP_POST_READ], 1),
+        received_bytes: sum(&RECEIVES, 1),
     }
 }
 

@@ -57,6 +57,7 @@ impl<T: Transport> Ia<T> {
             private_data: request.unwrap_or_default(),
         };
         self.ud_peers.insert(conn, peer);
+        self.watch_activity();
     }
 
     pub(super) fn resolve_peer(&mut self, conn: ConnId, qp_num: u32, private_data: Vec<u8>) {
@@ -72,6 +73,7 @@ impl<T: Transport> Ia<T> {
             }
         };
         self.count(counter);
+        self.enter_connection(self.ud_peers[&conn].ep);
         self.report_handshake(conn, DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED);
     }
 

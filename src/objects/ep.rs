@@ -2,6 +2,7 @@
 
 use super::{
     Attributes, DtoFlags, Event, Handle, Ia, Kind, Operation,
+    activity::Activity,
     ia::{ensure_fewer, ensure_memory},
     state::{Input, State},
     work_queue::WorkQueue,
@@ -84,6 +85,7 @@ pub struct Ep<T: Transport> {
     /// A UD handshake has given out the number of its queue pair.
     pub(super) is_known_to_peers: bool,
     pub(super) counters: [u64; DCNT_EP_ALL_COUNTERS as usize],
+    pub(super) activity: Activity,
 }
 
 impl<T: Transport> Ep<T> {
@@ -91,6 +93,7 @@ impl<T: Transport> Ep<T> {
     pub(super) fn update_credits(&mut self) {
         let takes_requests = self.state == State::Connected
             && self.setup.request_evd.is_some()
+            && !self.activity.is_reported
             && self.qp.as_ref().is_some_and(T::is_plain);
         let half = self.requests.depth.posts as usize / 2;
         self.requests.credits = if takes_requests { half } else { 0 };
@@ -200,6 +203,7 @@ impl<T: Transport> Ia<T> {
             has_lost_peer: false,
             is_known_to_peers: false,
             counters: [0; _],
+            activity: Activity::new(),
         });
         handle.come_home(Kind::Ep, &self.eps);
         self.eps[index].update_credits();
@@ -409,6 +413,7 @@ impl<T: Transport> Ia<T> {
             self.forget_ud_peers(index);
         }
         self.discard_qp(index);
+        self.enter_traffic(index);
         self.replace_private_data(index, Vec::new());
         self.faulted.retain(|&other| other != index);
         let (handle, setup) = (self.eps[index].handle, self.eps[index].setup);

@@ -1,7 +1,8 @@
 //! The thread that serves an IA's connections, timers and data while the program does not.
 
-use super::{Ia, IaCell, fail_poisoned_ias};
+use super::{Ia, IaCell, activity, fail_poisoned_ias};
 use crate::{
+    inspect::{INSPECTOR_TOKEN, Inspector, Readers, Snapshot},
     sys::{Reactor, StandbyCheck, Wakeup, this_thread},
     transport::{CM_TOKEN, Transport},
 };
@@ -16,8 +17,13 @@ use std::{
 const COURTESY: Duration = Duration::from_micros(200);
 
 /// Returns when the IA that owns `reactor` has closed or failed.
-pub fn run<T: Transport>(cell: &IaCell<T>, reactor: Arc<Reactor>, check: StandbyCheck) {
-    if catch_unwind(AssertUnwindSafe(|| serve(cell, &reactor, check))).is_err() {
+pub fn run<T: Transport>(
+    cell: &IaCell<T>,
+    reactor: Arc<Reactor>,
+    check: StandbyCheck,
+    inspector: Option<Inspector>,
+) {
+    if catch_unwind(AssertUnwindSafe(|| serve(cell, &reactor, check, inspector))).is_err() {
         let is_ours = |ia: &Ia<T>| Arc::ptr_eq(&ia.reactor, &reactor);
         if let Some(guard) = cell.state.lock()
             && guard.ia.as_ref().is_some_and(is_ours)
@@ -28,11 +34,32 @@ pub fn run<T: Transport>(cell: &IaCell<T>, reactor: Arc<Reactor>, check: Standby
     }
 }
 
-fn serve<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>, mut check: StandbyCheck) {
-    let mut wakeups = Vec::new();
+fn snapshot<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>) -> Option<Snapshot> {
+    let mut guard = cell.state.lock().filter(|_| !cell.state.is_poisoned())?;
+    let ia = guard.ia.as_mut();
+    Some(
+        ia.filter(|ia| Arc::ptr_eq(&ia.reactor, reactor))?
+            .snapshot(),
+    )
+}
+
+fn serve<T: Transport>(
+    cell: &IaCell<T>,
+    reactor: &Arc<Reactor>,
+    mut check: StandbyCheck,
+    inspector: Option<Inspector>,
+) {
+    let (mut wakeups, mut readers) = (Vec::new(), Readers::default());
     cell.event_thread.store(this_thread(), Relaxed);
     loop {
         reactor.wait(&mut wakeups, &mut check);
+        let count = wakeups.len();
+        wakeups.retain(|it| !matches!(it, Wakeup::Control(INSPECTOR_TOKEN)));
+        if let Some(inspector) = inspector.as_ref().filter(|_| wakeups.len() < count) {
+            inspector.serve((reactor.control(), &mut readers), || {
+                snapshot(cell, reactor)
+            });
+        }
         let woken = Instant::now();
         while cell.state.is_wanted() && woken.elapsed() < COURTESY {
             std::thread::yield_now();
@@ -54,9 +81,13 @@ fn serve<T: Transport>(cell: &IaCell<T>, reactor: &Arc<Reactor>, mut check: Stan
             true => ia.fail(),
             false => (wakeups.iter()).for_each(|&wakeup| ia.serve(wakeup, was_in_a_call)),
         }
-        let due = std::mem::take(&mut ia.due_agents);
+        let (due, usage) = (
+            std::mem::take(&mut ia.due_agents),
+            ia.ledger.due_record.take(),
+        );
         let (outgoing, borrowed_evd) = (std::mem::take(&mut ia.outgoing), ia.borrowed_evd);
         drop(guard);
+        activity::record(usage);
         if let Some((lender, evd, generation)) = borrowed_evd.filter(|_| !outgoing.is_empty())
             && let Some(mut guard) = lender.state.lock()
             && let Some(lender) = guard.ia.as_mut().filter(|_| evd.generation() == generation)
@@ -98,6 +129,7 @@ impl<T: Transport> Ia<T> {
                 self.expire_connects(now);
                 self.look_for_spinning(now);
                 self.check_lanes(now);
+                self.look_at_activity(now);
             }
         }
         self.collect();

@@ -1,9 +1,9 @@
 //! An open interface adapter, which owns every other object.
 
 use super::{
-    Agent, Event, Handle, IaCell, Kind, cno::Cno, cr::Cr, datagram::UdPeer, ep::Ep, evd::Evd,
-    handle::Handles, lending::Lending, lmr::Lmr, pz::Pz, rmr::Rmr, service_point::ServicePoint,
-    srq::Srq,
+    Agent, Event, Handle, IaCell, Kind, activity::Ledger, cno::Cno, cr::Cr, datagram::UdPeer,
+    ep::Ep, evd::Evd, handle::Handles, lending::Lending, lmr::Lmr, pz::Pz, rmr::Rmr,
+    service_point::ServicePoint, srq::Srq,
 };
 use crate::{
     abi::*,
@@ -70,6 +70,7 @@ pub struct Ia<T: Transport> {
     /// Above the serial number of every post to a queue that has been stopped.
     pub(super) first_serial: u64,
     pub(super) counters: [u64; DCNT_IA_ALL_COUNTERS as usize],
+    pub(super) ledger: Ledger,
 }
 
 /// Fails if the process's limits leave no room for `bytes` more.
@@ -154,6 +155,7 @@ impl<T: Transport> Ia<T> {
             ep_by_qp_num: HashMap::new(),
             first_serial: 0,
             counters: [0; _],
+            ledger: Ledger::new(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The permanent place of an open IA, and so the start and end of its life.
 
 use super::{
-    Handle, Ia, event_thread,
+    Handle, Ia, activity, event_thread,
     handle::Handles,
     ia::ensure_memory,
     lending::{LaneCell, LaneCells},
@@ -11,6 +11,7 @@ use crate::{
     abi::*,
     adapter::{Adapter, Api},
     error::{Error, Result, ensure},
+    inspect::Inspector,
     settings,
     sync::{AppendList, Guard, IaLock},
     sys::{Reactor, StandbyCheck, is_current_thread, reserve_descriptors, spawn_without_signals},
@@ -94,6 +95,7 @@ impl<T: Transport> AnyCell for IaCell<T> {
                     ia.cm.announce_exit(&mut ia.transport);
                     ia.transport.announce_exit();
                     ia.collect();
+                    activity::record(ia.usage(true));
                 }
                 return;
             }
@@ -180,6 +182,8 @@ impl<T: Transport> IaCell<T> {
         reserve_descriptors(reactor.control());
         let reactor = Arc::new(reactor);
         let opened = open(adapter, api, reactor.clone())?;
+        // Without it the adapter is only out of sight.
+        let inspector = Inspector::new(reactor.control()).ok();
         let no_cell = || Error::of(DAT_INTERNAL_ERROR);
         let cell = Self::take_vacant().ok_or_else(no_cell)?;
         let mut guard = cell.state.lock().ok_or_else(no_cell)?;
@@ -193,13 +197,18 @@ impl<T: Transport> IaCell<T> {
         let ia = guard.ia.insert(ia);
         let check = StandbyCheck::every(settings::milliseconds("DAPL_STANDBY_CHECK_MS", 1));
         let started = ia.create_async_evd(async_depth).and_then(|async_evd| {
-            let thread =
-                spawn_without_signals("dapl-events", || event_thread::run(cell, reactor, check));
+            let thread = spawn_without_signals("dapl-events", || {
+                event_thread::run(cell, reactor, check, inspector)
+            });
             ia.thread = Some(thread.map_err(|error| Error::system("start a thread", error))?);
             Ok((ia.handle, async_evd))
         });
         if started.is_err() {
             cell.close(guard, false)?;
+        } else {
+            let usage = ia.usage(false);
+            drop(guard);
+            activity::record(usage);
         }
         started
     }
@@ -217,6 +226,7 @@ impl<T: Transport> IaCell<T> {
         guard.handles = std::mem::take(&mut ia.handles);
         ia.reactor.alarm_now();
         drop(guard);
+        activity::record(ia.usage(true));
         LateCopies(ia.transport.late_copies().unwrap_or_default()).outwait();
         // A CNO's agent runs on the event thread, and may itself close the IA.
         if let Some(thread) = ia.thread.take().filter(|thread| !is_current_thread(thread)) {

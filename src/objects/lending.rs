@@ -124,6 +124,7 @@ impl<T: Transport> Ep<T> {
             && self.setup.srq.is_none()
             && self.soft_watermark.or(self.hard_watermark).is_none()
             && !self.faulted
+            && !self.activity.is_reported
     }
 
     fn evds(&self) -> impl Iterator<Item = usize> + use<T> {

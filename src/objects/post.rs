@@ -166,6 +166,9 @@ impl<T: Transport> Ia<T> {
                 self.take_refusal(refusal, dto.further_segments())?;
             }
         }
+        if let Some(sizes) = &mut self.ledger.sizes {
+            sizes.count(length);
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Thin, safe wrappers of the system calls that the provider shares.
 
 mod cancellable;
+mod credentials;
 mod descriptors;
 mod epoll;
 mod fork;
@@ -16,6 +17,7 @@ mod thread;
 mod timers;
 
 pub use cancellable::{NoCancel, daplrs_defer_cancel, daplrs_restore_cancel};
+pub use credentials::own_user_at;
 pub use descriptors::reserve_descriptors;
 pub use epoll::{Epoll, Readiness};
 pub use fork::{Private, close_inherited};

@@ -52,4 +52,8 @@ pub trait Addressing {
     fn check_common(&self, comm: DAT_COMM, address: &IaAddress) -> Result<()>;
     /// The host that `address` names, for messages.
     fn host_of(&self, address: &IaAddress) -> String;
+    /// Where qualifiers are each adapter's own, what tells it from the others on its host.
+    fn adapter_in(&self, _address: &IaAddress) -> Option<u32> {
+        None
+    }
 }

@@ -75,6 +75,29 @@ pub trait Transport: MwOps + LaneOps + Send + 'static {
     fn polling_stopped(&mut self) {}
     /// The process is exiting with connections open. They must go on working until it has.
     fn announce_exit(&mut self) {}
+
+    /// What carries a queue pair's data, where that is not the device itself.
+    fn carrier(&self, _qp: &Self::Qp) -> Option<Carrier> {
+        None
+    }
+    /// A count that changes when its data moves, where a post or a completion may not show that.
+    fn bytes_moved(&self, _qp: &Self::Qp) -> u64 {
+        0
+    }
+}
+
+/// The way of one connection, for `dapl ps` and the report.
+#[deny(missing_docs)]
+#[derive(Clone, Copy, Default)]
+pub struct Carrier {
+    /// As `Description::transport_name`.
+    pub name: &'static str,
+    /// Of a peer on this host.
+    pub peer_pid: Option<u32>,
+    /// TCP's: ours and the peer's.
+    pub ports: Option<[u16; 2]>,
+    /// It is `shm`, and must copy everything through its rings.
+    pub lacks_direct_copies: bool,
 }
 
 /// An open device, with the way to connect on it.

@@ -144,6 +144,10 @@ impl Addressing for NativeAddressing {
         ucm.unwrap_or_else(|| IpAddressing(self.ip).local(qualifier))
     }
 
+    fn adapter_in(&self, address: &IaAddress) -> Option<u32> {
+        self.ucm_peer(address).map(|peer| peer.qp_num)
+    }
+
     fn is_whole(&self, start: &IaAddress) -> bool {
         let fields: DcmAddress = transmute!(*start.bytes());
         match fields.lid.get() {

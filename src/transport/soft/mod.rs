@@ -30,7 +30,7 @@ pub use {engine::harness::assert_guards_hold, tcp::harness::assert_splits_agree}
 
 pub use cm::open;
 
-use super::{ConnId, Transport, TransportEvent};
+use super::{Carrier, ConnId, Transport, TransportEvent};
 use crate::{
     sys::{Epoll, Reactor, Readiness, Timers},
     table::Table,
@@ -202,6 +202,20 @@ impl Transport for Soft {
 
     fn polling_stopped(&mut self) {
         self.end_idle_standby();
+    }
+
+    fn carrier(&self, &index: &usize) -> Option<Carrier> {
+        // Each peer of a UD queue pair has a link of its own kind.
+        let mixed = Carrier {
+            name: "datagrams",
+            ..Carrier::default()
+        };
+        Some(self.qps.get(index).map_or(mixed, |qp| qp.carrier))
+    }
+
+    fn bytes_moved(&self, &index: &usize) -> u64 {
+        let link = self.qps.get(index).and_then(|qp| qp.link.as_ref());
+        link.map_or(0, Link::bytes_moved)
     }
 
     /// Takes what has arrived, as a device would have, and tells peers whether anything is left.

@@ -13,8 +13,8 @@ use crate::{
     error::Result,
     sys::Readiness,
     transport::{
-        CmEvent, ConnId, Depth, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps, QpType,
-        ReadDepths, SendWr, Sge, TransportEvent, WrId,
+        Carrier, CmEvent, ConnId, Depth, LastWr, Opcode, PostError, Posted, QpInitAttr, QpOps,
+        QpType, ReadDepths, SendWr, Sge, TransportEvent, WrId,
     },
 };
 use std::{io, time::Duration};
@@ -45,6 +45,8 @@ pub struct Qp {
     pub peer_qp_num: Option<u32>,
     pub phase: Phase,
     pub link: Option<AnyLink>,
+    /// It outlasts the link.
+    pub carrier: Carrier,
     pub outbound: Outbound,
     pub progress: InboundState,
     /// With an SRQ, the one receive that it has taken from there.
@@ -204,6 +206,7 @@ impl Soft {
             peer_qp_num: None,
             phase: Phase::Idle,
             link: None,
+            carrier: Carrier::default(),
             outbound: Outbound::new(scope, requests),
             progress: InboundState::default(),
             receives: own,

@@ -8,7 +8,7 @@ use super::{
     mpa::{Mpa, Parsed},
 };
 use crate::{
-    sys::Private,
+    sys::{Private, own_user_at},
     transport::{cma::REJECT_PREFIX, soft::shm::Process},
 };
 use rustix::net::{
@@ -20,7 +20,7 @@ use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd},
 };
 
 /// Of the hello's tail, the shared segment and the channel. The magic and this number never move.
@@ -42,25 +42,7 @@ pub fn local_names(address: SocketAddr) -> impl Iterator<Item = SockAddr> {
 
 /// The process at the other end of a local socket, if it is this user's.
 pub fn trusted_peer(socket: &Socket) -> Option<Process> {
-    let (mut peer, mut size) = (
-        libc::ucred {
-            pid: 0,
-            uid: !0,
-            gid: !0,
-        },
-        size_of::<libc::ucred>() as u32,
-    );
-    // SAFETY: the kernel stores no more than `size` bytes.
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut size,
-        )
-    };
-    (peer.uid == rustix::process::geteuid().as_raw()).then_some(Process(peer.pid))
+    own_user_at(socket).map(Process)
 }
 
 /// Sends `frame`, after a hello if `local` gives our address and files. A new socket has room.

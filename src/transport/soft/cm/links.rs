@@ -3,13 +3,17 @@
 use super::{SocketCm, greeting::Greeting, mpa::Mpa};
 use crate::{
     sys::Private,
-    transport::soft::{
-        Soft,
-        engine::{MOST_RESPONSES, READ_DEPTH},
-        link::AnyLink,
-        shared_segment::SharedSegment,
-        shm::{Channel, RingSize, ShmLink},
-        tcp::{self, TcpLink},
+    transport::{
+        Carrier,
+        sockets::local_port,
+        soft::{
+            Soft,
+            engine::{MOST_RESPONSES, READ_DEPTH},
+            link::AnyLink,
+            shared_segment::SharedSegment,
+            shm::{Channel, RingSize, ShmLink},
+            tcp::{self, TcpLink},
+        },
     },
 };
 use socket2::Socket;
@@ -74,11 +78,22 @@ impl SocketCm {
                     true => "shm, with direct copies",
                     false => "shm, through the rings only",
                 };
+                soft.qps[qp].carrier = Carrier {
+                    name: "shm",
+                    peer_pid: Some(process.0 as u32).filter(|&pid| pid != 0),
+                    ports: None,
+                    lacks_direct_copies: !link.reaches_peer(),
+                };
                 (AnyLink::Shm(link), false, way)
             }
             None => {
                 tcp::tune(&socket, soft.settings.peer_timeout)?;
                 self.has_reached_a_host |= peer.ip() != self.addressing.0.ip();
+                soft.qps[qp].carrier = Carrier {
+                    name: "tcp",
+                    ports: Some([local_port(&socket), peer.port()]),
+                    ..Carrier::default()
+                };
                 let crc = frame.crc || ours.crc;
                 let link = AnyLink::Tcp(TcpLink::new(socket, crc));
                 let way = if crc { "tcp, with CRCs" } else { "tcp" };

@@ -153,7 +153,7 @@ impl Inbound<'_> {
         let offset = self.progress.send_offset;
         let Some(end) = offset
             .checked_add(frame.reach)
-            .filter(|_| frame.address == offset.into())
+            .filter(|_| frame.address == u64::from(offset))
         else {
             return Err(TerminateCode::OFFSET.into());
         };
@@ -235,7 +235,7 @@ impl Inbound<'_> {
             .ok_or(TerminateCode::OPCODE)?;
         let left = asked.length - offset;
         let is_in_place =
-            asked.length == 0 || frame.key == READ_SINK.key && frame.address == offset.into();
+            asked.length == 0 || frame.key == READ_SINK.key && frame.address == u64::from(offset);
         if !is_in_place || frame.length > left || frame.last && frame.length != left {
             return self.fail_response(DAT_DTO_ERR_BAD_RESPONSE, TerminateCode::BOUNDS);
         }
