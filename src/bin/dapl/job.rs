@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use daplrs::adapter::TransportKind;
 use daplrs::registry::{self, substitute};
-use daplrs::{host, messages, settings};
+use daplrs::{host, inspect, messages, settings};
 
 use crate::doctor::{INTEL_MPI_LOCKED_MEMORY, LOCKED_MEMORY_REMEDY};
 use crate::launcher::{self, Setting};
@@ -68,7 +68,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(choices: &Choices, command: &[OsString]) -> Result<Self> {
+    pub fn new(
+        choices: &Choices,
+        command: &[OsString],
+        report_folder: Option<&Path>,
+    ) -> Result<Self> {
         let mut job = Self {
             variables: BTreeMap::new(),
             inherited: std::env::vars_os().collect(),
@@ -117,6 +121,9 @@ impl Job {
         let last = helps.then(|| library(install::MPI_PRELOAD));
         if first.is_some() || last.is_some() {
             job.extend_list("LD_PRELOAD", first.as_deref(), last.as_deref());
+        }
+        if let Some(folder) = report_folder {
+            job.rewrite(inspect::report::VARIABLE, |_| folder.into());
         }
         job.forward();
         Ok(job)

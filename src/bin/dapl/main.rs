@@ -10,9 +10,12 @@ mod info;
 mod install;
 mod job;
 mod launcher;
+mod limits;
 mod output;
 mod ping;
 mod probe;
+mod ps;
+mod report;
 mod run;
 mod selftest;
 mod shell;
@@ -57,6 +60,8 @@ enum Command {
     Run(run::Options),
     /// Print the settings of `dapl run` as shell lines, for a job script
     Env(run::EnvOptions),
+    /// List your processes that have an adapter open, or the endpoints of one
+    Ps(ps::Options),
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -91,6 +96,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => Ok(print_completions(shell, &output)),
         Command::Run(options) => run::run(&options, &output),
         Command::Env(options) => run::env(&options, &output),
+        Command::Ps(options) => ps::run(&options, &output),
         Command::Probe(options) => probe::answer(&options),
         Command::Echo { adapter } => echo::serve_parent(&adapter),
     };

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use daplrs::inspect::printable;
 use serde_json::{Value, json};
+use tabwriter::TabWriter;
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -58,6 +60,36 @@ impl Output {
         if self.json {
             print(format!("{value:#}").as_bytes());
         }
+    }
+
+    /// The same on one line, which suits `pdsh` and streams.
+    pub fn document_line(&self, value: &Value) {
+        if self.json {
+            print(value.to_string().as_bytes());
+        }
+    }
+
+    /// `headings` has a word for each column.
+    pub fn table(&self, headings: &str, rows: impl Iterator<Item = Vec<String>>) {
+        let mut table = TabWriter::new(Vec::new());
+        let _ = writeln!(table, "{}", headings.replace(' ', "\t"));
+        for row in rows {
+            let cells = Vec::from_iter(row.iter().map(|cell| printable(cell)));
+            let _ = writeln!(table, "{}", cells.join("\t"));
+        }
+        let text = table.into_inner().unwrap_or_default();
+        for (number, line) in String::from_utf8_lossy(&text).lines().enumerate() {
+            self.line(if number == 0 {
+                self.paint(Style::Bold, line)
+            } else {
+                line.to_owned()
+            });
+        }
+    }
+
+    /// Parts what follows from what has been shown.
+    pub fn new_screen(&self) {
+        self.line(if self.colour { "\x1b[H\x1b[2J" } else { "" });
     }
 
     pub fn failure(&self, message: &str) {

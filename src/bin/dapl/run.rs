@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Resource;
 use serde_json::{Value, json};
 
 use crate::job::{Choices, Job};
 use crate::output::Output;
-use crate::{Result, shell};
+use crate::report::{self, Collector};
+use crate::{Result, limits, shell};
 
 #[derive(clap::Args)]
 #[command(
@@ -23,6 +25,7 @@ The exit status is the command's: 127 if it is not found, and 126 if it cannot b
 Examples:
   dapl run -- mpiexec -n 4 ./solver
   dapl run --adapter dapl-tcp --interface eth1 -- mpiexec -n 4 ./solver
+  dapl run --report -- mpiexec -n 4 ./solver
   dapl run -- dtest -P dapl-auto"
 )]
 pub struct Options {
@@ -31,6 +34,15 @@ pub struct Options {
     /// Print the variables that would be set, and run nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Sum up the job's traffic and errors when it ends. The ranks write their figures under FOLDER,
+    /// which every host must share [default: the current folder, or else the home folder]
+    #[arg(
+        long,
+        value_name = "FOLDER",
+        require_equals = true,
+        conflicts_with = "dry_run"
+    )]
+    report: Option<Option<PathBuf>>,
     /// The program and its arguments
     #[arg(required_unless_present = "dry_run", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -47,21 +59,29 @@ pub struct EnvOptions {
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
-    let job = Job::new(&options.choices, &options.command)?;
+    let collector = options.report.as_ref().map(Option::as_deref);
+    let collector = collector.map(Collector::new).transpose()?;
+    let report_folder = collector.as_ref().map(Collector::folder);
+    let job = Job::new(&options.choices, &options.command, report_folder)?;
     let ([program, arguments @ ..], false) = (&job.command[..], options.dry_run) else {
         print_variables(&job, output);
         return Ok(ExitCode::SUCCESS);
     };
-    raise_locked_memory();
+    limits::raise(Resource::Memlock);
     if job.has_launcher {
         job.warn_of_locked_memory();
     }
-    let error = Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .envs(job.inherited)
-        .envs(&job.variables)
-        .exec();
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear();
+    command.envs(job.inherited).envs(&job.variables);
+    let error = match collector.map(|it| (report::see_through(&mut command), it)) {
+        None => command.exec(),
+        Some((Err(error), _)) => error,
+        Some((Ok(status), collector)) => {
+            collector.print(status, output);
+            return Ok(status.into());
+        }
+    };
     output.failure(&format!("cannot run {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
         127
@@ -71,7 +91,7 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
 }
 
 pub fn env(options: &EnvOptions, output: &Output) -> Result<ExitCode> {
-    let job = Job::new(&options.choices, &[])?;
+    let job = Job::new(&options.choices, &[], None)?;
     if options.null {
         let pairs = job.variables.iter();
         let pairs = pairs.map(|(name, value)| {
@@ -82,7 +102,7 @@ pub fn env(options: &EnvOptions, output: &Output) -> Result<ExitCode> {
     }
     print_variables(&job, output);
     output.line(r#"ulimit -S -l "$(ulimit -H -l)""#);
-    raise_locked_memory();
+    limits::raise(Resource::Memlock);
     job.warn_of_locked_memory();
     Ok(ExitCode::SUCCESS)
 }
@@ -95,10 +115,4 @@ fn print_variables(job: &Job, output: &Output) {
     let variables = job.variables.iter();
     let text = variables.map(|(name, value)| (*name, value.to_string_lossy()));
     output.document(&json!({ "environment": Value::from_iter(text) }));
-}
-
-pub fn raise_locked_memory() {
-    let maximum = getrlimit(Resource::Memlock).maximum;
-    let current = maximum;
-    let _ = setrlimit(Resource::Memlock, Rlimit { current, maximum });
 }

@@ -225,7 +225,7 @@ pub fn run(options: &Options, output: &Output) -> Result<ExitCode> {
     leave_the_job();
     let names = names_matching(&program, &options.only)?;
     let mut report = Report::create(options.report.as_deref())?;
-    crate::run::raise_locked_memory();
+    crate::limits::raise(rustix::process::Resource::Memlock);
 
     let (start, probe) = (Instant::now(), Probe::run(adapter, true));
     report.describe(&probe)?;
