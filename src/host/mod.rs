@@ -97,6 +97,8 @@ pub struct Placement {
     /// The interface, with the port of a verbs device.
     pub place: String,
     pub address: SocketAddr,
+    /// On verbs, the device and the number of its port.
+    pub port: Option<(String, u8)>,
     /// Why a software transport takes that interface.
     pub reason: Option<Reason>,
 }
@@ -110,6 +112,7 @@ pub fn placement(adapter: &Adapter) -> Result<Placement, Fault> {
             wire: None,
             place: interface_of(address.ip()).unwrap_or_default(),
             address,
+            port: None,
             reason: Some(reason),
         });
     }
@@ -124,6 +127,7 @@ pub fn placement(adapter: &Adapter) -> Result<Placement, Fault> {
             Wire::Ucm => format!("{device} port {port}, by ucm"),
         },
         address: found.address,
+        port: Some((device, port)),
         reason: None,
     })
 }

@@ -1,4 +1,4 @@
-//! The conversation behind `ping`, `bench` and the doctor's transfer.
+//! The conversation behind `ping`, `bench`, `check` and the doctor's transfer.
 //!
 //! The server sends every message back, and lends a window for RDMA. The client checks the data.
 
@@ -91,7 +91,7 @@ pub fn listen(peer: &Peer, output: &Output) -> Result<ExitCode> {
     loop {
         let request = listener.next()?;
         let client = request.from.host();
-        match serve(&ia, request, peer.timeout) {
+        match serve(&ia, request, peer.timeout, || false) {
             Ok(count) => output.progress(format_args!("answered {count} messages from {client}")),
             Err(error) if peer.once => return Err(format!("client {client}: {error}").into()),
             Err(error) => eprintln!("dapl: client {client}: {error}"),
@@ -108,11 +108,17 @@ pub fn serve_parent(adapter: &str) -> Result<ExitCode> {
     let ia = catalog::open(adapter)?;
     let listener = ia.listen(None)?;
     child::tell_parent(&json!([ia.describe()?.address.0, listener.qualifier]))?;
-    serve(&ia, listener.next()?, Duration::from_secs(60))?;
+    serve(&ia, listener.next()?, Duration::from_secs(60), || false)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(ia: &Ia, request: Request, timeout: Duration) -> Result<u64> {
+/// Returns how many messages it answered before the client left, or the caller `has_other_work`.
+pub fn serve(
+    ia: &Ia,
+    request: Request,
+    timeout: Duration,
+    mut has_other_work: impl FnMut() -> bool,
+) -> Result<u64> {
     const WINDOW: usize = 2;
     let size = request
         .data
@@ -129,7 +135,7 @@ fn serve(ia: &Ia, request: Request, timeout: Duration) -> Result<u64> {
     endpoint.accept(request, &reply, timeout)?;
 
     let mut count = 0;
-    while let Some(length) = endpoint.received(None)? {
+    while let Some(length) = endpoint.received_unless(&mut has_other_work)? {
         let buffer = (count % 2) as usize;
         count += 1;
         let echoed = endpoint
@@ -137,7 +143,7 @@ fn serve(ia: &Ia, request: Request, timeout: Duration) -> Result<u64> {
             .and_then(|()| endpoint.completed(timeout))
             .and_then(|()| endpoint.post_receive(buffer));
         // A client that leaves on getting its last answer can overtake these steps.
-        if echoed.is_err() && endpoint.received(Some(timeout))?.is_none() {
+        if echoed.is_err() && endpoint.received(timeout)?.is_none() {
             break;
         }
         echoed?;
@@ -173,16 +179,40 @@ impl<'ia> Client<'ia> {
                 (Address(address), qualifier, Some(child))
             }
         };
-        let server = address.host();
-        let greeting = [GREETING, &u32::try_from(size)?.to_be_bytes()].concat();
-        let reply = endpoint.connect(address, qualifier, &greeting, peer.timeout);
-        let reply = reply.map_err(|error| {
+        let client = Self::dial(endpoint, (address, qualifier), peer.timeout);
+        let mut client = client.map_err(|error| {
             let remedy = match peer.host {
                 Some(_) => "run `dapl ping --listen` there, and use the address that it prints",
                 None => "check that no firewall stops this host from reaching itself",
             };
+            let server = address.host();
             format!("cannot connect to {server}, port {qualifier}: {error}; {remedy}")
         })?;
+        client._local_server = local_server;
+        Ok(client)
+    }
+
+    /// The same, to a server whose address is known.
+    pub fn connect_to(
+        ia: &'ia Ia,
+        server: (Address, u64),
+        size: usize,
+        timeout: Duration,
+    ) -> Result<Self> {
+        Self::dial(Endpoint::new(ia, 2, size)?, server, timeout)
+    }
+
+    fn dial(
+        endpoint: Endpoint<'ia>,
+        (address, qualifier): (Address, u64),
+        timeout: Duration,
+    ) -> Result<Self> {
+        let greeting = [
+            GREETING,
+            &u32::try_from(endpoint.buffer_size)?.to_be_bytes(),
+        ]
+        .concat();
+        let reply = endpoint.connect(address, qualifier, &greeting, timeout)?;
         let window = reply.split_first_chunk().and_then(|(address, rest)| {
             let (address, key) = (
                 u64::from_be_bytes(*address),
@@ -191,11 +221,11 @@ impl<'ia> Client<'ia> {
             Some(Window { address, key })
         });
         Ok(Self {
-            server,
+            server: address.host(),
             endpoint,
             window: window.ok_or("the peer is not `dapl ping --listen`")?,
-            timeout: peer.timeout,
-            _local_server: local_server,
+            timeout,
+            _local_server: None,
         })
     }
 
@@ -232,7 +262,7 @@ impl<'ia> Client<'ia> {
         self.endpoint.post_receive(IN)?;
         self.endpoint.post_send(OUT, size)?;
         self.endpoint.completed(self.timeout)?;
-        match self.endpoint.received(Some(self.timeout))? {
+        match self.endpoint.received(self.timeout)? {
             Some(length) if length == size => Ok(()),
             Some(length) => Err(format!("{size} bytes came back as {length}").into()),
             None => Err("the connection ended".into()),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod catalog;
+mod check;
 mod child;
 mod dat;
 mod doctor;
@@ -62,6 +63,8 @@ enum Command {
     Env(run::EnvOptions),
     /// List your processes that have an adapter open, or the endpoints of one
     Ps(ps::Options),
+    /// Test a cluster: compare its hosts, and move checked data between pairs of them
+    Check(check::Options),
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options, &output),
         Command::Env(options) => run::env(&options, &output),
         Command::Ps(options) => ps::run(&options, &output),
+        Command::Check(options) => check::run(&options, &output),
         Command::Probe(options) => probe::answer(&options),
         Command::Echo { adapter } => echo::serve_parent(&adapter),
     };

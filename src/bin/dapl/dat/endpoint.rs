@@ -25,7 +25,7 @@ pub struct Endpoint<'ia> {
     remote_key: DAT_RMR_CONTEXT,
     /// Cells, because the provider writes here behind shared references.
     memory: Vec<Cell<u8>>,
-    buffer_size: usize,
+    pub buffer_size: usize,
     receives: Evd<'ia>,
     requests: Evd<'ia>,
     connection: Evd<'ia>,
@@ -208,21 +208,36 @@ impl<'ia> Endpoint<'ia> {
     }
 
     /// The length of the next message, or `None` if the connection has ended.
-    pub fn received(&self, timeout: Option<Duration>) -> Result<Option<usize>> {
-        completion(&self.receives, timeout)
+    pub fn received(&self, timeout: Duration) -> Result<Option<usize>> {
+        completion(self.receives.next(Some(timeout))?)
+    }
+
+    /// The same with no timeout, and `None` too once the caller `has_other_work`.
+    pub fn received_unless(
+        &self,
+        mut has_other_work: impl FnMut() -> bool,
+    ) -> Result<Option<usize>> {
+        const ASK_EVERY: Duration = Duration::from_millis(100);
+        loop {
+            match self.receives.next(Some(ASK_EVERY))? {
+                None if has_other_work() => return Ok(None),
+                None => {}
+                event => return completion(event),
+            }
+        }
     }
 
     /// Waits for the oldest request.
     pub fn completed(&self, timeout: Duration) -> Result<()> {
-        let length = completion(&self.requests, Some(timeout))?;
+        let length = completion(self.requests.next(Some(timeout))?)?;
         length
             .map(drop)
             .ok_or_else(|| "the connection ended".into())
     }
 }
 
-fn completion(evd: &Evd, timeout: Option<Duration>) -> Result<Option<usize>> {
-    let event = evd.next(timeout)?.ok_or("the peer stopped answering")?;
+fn completion(event: Option<DAT_EVENT>) -> Result<Option<usize>> {
+    let event = event.ok_or("the peer stopped answering")?;
     // SAFETY: a DTO queue holds only this member.
     let done = unsafe { event.event_data.dto_completion_event_data };
     match done.status {

@@ -62,7 +62,7 @@ fn microseconds(timeout: Option<Duration>) -> DAT_TIMEOUT {
 }
 
 /// The bytes of an adapter's address, kept as they are: some providers hide more than IP in them.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 #[repr(C, align(8))]
 pub struct Address(pub [u8; size_of::<libc::sockaddr_in6>()]);
 
@@ -117,13 +117,15 @@ pub struct Description {
 }
 
 impl Description {
+    pub fn attribute(&self, wanted: &str) -> Option<&str> {
+        let found = self.attributes.iter().find(|(name, _)| name == wanted);
+        found.map(|(_, value)| value.as_str())
+    }
+
     /// What another host can dial, which a ucm adapter's own address is not.
     pub fn ip_address(&self) -> String {
-        let of_scm = self
-            .attributes
-            .iter()
-            .find(|(name, _)| name == "DAPL_SCM_ADDRESS");
-        of_scm.map_or_else(|| self.address.host(), |(_, address)| address.clone())
+        let of_scm = self.attribute("DAPL_SCM_ADDRESS");
+        of_scm.map_or_else(|| self.address.host(), str::to_owned)
     }
 }
 
@@ -312,7 +314,16 @@ pub struct Listener<'ia> {
 impl Listener<'_> {
     /// Waits for a client.
     pub fn next(&self) -> Result<Request<'_>> {
-        let event = self.requests.next(None)?;
+        self.next_within(None)
+    }
+
+    /// One that is waiting already.
+    pub fn waiting(&self) -> Option<Request<'_>> {
+        self.next_within(Some(Duration::ZERO)).ok()
+    }
+
+    fn next_within(&self, timeout: Option<Duration>) -> Result<Request<'_>> {
+        let event = self.requests.next(timeout)?;
         let event = event.filter(|event| event.event_number == DAT_CONNECTION_REQUEST_EVENT);
         let event = event.ok_or("the service point gave no connection request")?;
         // SAFETY: the event number selects the member, zero is valid for every parameter, and the
