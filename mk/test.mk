@@ -19,7 +19,7 @@ $(TEST_BUILD)/dat1/%.o: c-tests/%.c $(test_headers)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_CFLAGS) -Ic-tests/harness -DDAT1 -c $< -o $@
 
-SUITES := $(addprefix $(TEST_BUILD)/,conformance stress faults versions)
+SUITES := $(addprefix $(TEST_BUILD)/,conformance stress faults inspection versions)
 SUITES_1 := $(addprefix $(TEST_BUILD)/,conformance-1.2 versions-1.2)
 TOOLS := $(addprefix $(TEST_BUILD)/,forbid-copy old-kernel reload)
 PRELOADS := $(addprefix $(TEST_BUILD)/,as-infiniband.so lossy.so)
