@@ -74,9 +74,9 @@ pub fn no_datagrams(variable: &str) -> String {
 /// How many ranks the job has.
 pub fn count() -> Option<u32> {
     let variables = [
-        "PMI_SIZE",
         "OMPI_COMM_WORLD_SIZE",
         "OMPI_MCA_ns_nds_num_procs",
+        "PMI_SIZE",
         "MV2_COMM_WORLD_SIZE",
         "MPIRUN_NPROCS",
         "MPI_NRANKS",

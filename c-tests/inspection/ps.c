@@ -1,4 +1,5 @@
 /* What `dapl ps` shows of a process. For any adapter. */
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -127,4 +128,27 @@ TEST(a_long_answer_is_whole_and_callers_that_never_read_hold_nothing_up) {
     for (int i = 0; i < CALLERS; i++) CHECK_EQ(read(call_socket(), &byte, 1), 1);
     CHECK(open_descriptors() - before - CALLERS < CALLERS / 2);
     CHECK(listed(getpid(), ENDPOINTS "| length == 3000"));
+}
+
+static void starve(struct peer parent) {
+    struct rlimit usual;
+    a = new_end(open_node());
+    connect_to(parent, a);
+    CHECK(getrlimit(RLIMIT_NOFILE, &usual) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max}) == 0);
+    meet(parent);
+    meet(parent);
+    CHECK(setrlimit(RLIMIT_NOFILE, &usual) == 0);
+    meet(parent);
+}
+
+TEST(a_process_with_no_descriptor_to_spare_is_named_and_answers_once_it_has_one) {
+    struct peer peer = start_peer(starve);
+    accept_from(peer, new_end(open_node()));
+    meet(peer);
+    CHECK(succeeds("for _ in {1..20}; do $dapl ps > /dev/null & done; wait"));
+    CHECK(listed(peer.pid, ".state == \"no_answer\""));
+    meet(peer);
+    EVENTUALLY(listed(peer.pid, ".state == \"running\""));
+    meet(peer);
+    join_peer(peer);
 }

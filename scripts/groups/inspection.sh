@@ -55,6 +55,7 @@ stopped_rank() {
         reported "$1: 6 connections" && reported "busiest: rank" && reported "no error" && ! compgen -G "$SCRATCH/.dapl-*"
 }
 
+# shellcheck disable=SC2016 # For jq.
 shows_rates() {
     "$dapl" ps --watch -i 0.5 -c 2 --json | jq -s . > "$SCRATCH/ps" &&
         holds 'map(.processes[0].adapters[0]) | length == 2 and ((.[1].traffic.requests - .[0].traffic.requests) as $added

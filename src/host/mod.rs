@@ -169,3 +169,11 @@ pub fn interface_of(address: IpAddr) -> Option<String> {
     let interfaces = interface::list().ok()?;
     Interface::holding(&interfaces, address).map(|(interface, _)| interface.name.clone())
 }
+
+/// Those of every interface, as text.
+pub fn own_addresses() -> impl Iterator<Item = String> {
+    let interfaces = interface::list().unwrap_or_default().into_iter();
+    interfaces
+        .flat_map(|it| it.addresses)
+        .map(|it| it.ip().to_string())
+}

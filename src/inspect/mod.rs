@@ -10,6 +10,8 @@ pub use snapshot::{Endpoint, Snapshot, Tally, Traffic};
 pub use socket::{INSPECTOR_TOKEN, Inspector, Readers, name_prefix};
 pub use summary::{Sizes, Summary, Usage, amount, counted};
 
+use crate::rank;
+use once_cell::race::OnceBox;
 use std::{
     sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
@@ -17,6 +19,25 @@ use std::{
 
 /// Of a snapshot, and of a report's records.
 pub const VERSION: u32 = 1;
+
+/// The process's place in its job.
+pub struct Place {
+    pub rank: Option<u32>,
+    ranks: Option<u32>,
+    speaks_for_host: bool,
+}
+
+/// It is read once, for the event thread must not race with the program's `setenv`.
+pub fn place() -> &'static Place {
+    static PLACE: OnceBox<Place> = OnceBox::new();
+    PLACE.get_or_init(|| {
+        Box::new(Place {
+            rank: rank::in_job(),
+            ranks: rank::count(),
+            speaks_for_host: rank::speaks_for_host(),
+        })
+    })
+}
 
 pub fn host_name() -> String {
     let system = rustix::system::uname();

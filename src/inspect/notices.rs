@@ -6,7 +6,7 @@ use std::{sync::Mutex, time::Instant};
 
 static LAST_ERROR: Mutex<Option<(String, Instant)>> = Mutex::new(None);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Notice {
     pub is_error: bool,
     pub text: String,

@@ -1,8 +1,8 @@
 //! `DAPL_REPORT`: a summary on stderr at exit, or records in a folder for `dapl run` to sum up.
 
-use super::{Summary, Usage, VERSION, host_name, notices::Notice, try_for};
+use super::{Summary, Usage, VERSION, host_name, notices::Notice, place, try_for};
 use crate::{
-    rank, settings,
+    settings,
     sys::{NoCancel, without_signal},
 };
 use nix::sys::signal::Signal;
@@ -52,6 +52,7 @@ pub enum Entry {
 
 /// Later calls do nothing.
 pub fn init() {
+    place();
     DESTINATION.get_or_init(|| {
         // SAFETY: the call has no preconditions.
         let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
@@ -85,8 +86,8 @@ pub fn add(entry: Entry) {
         version: VERSION,
         host: host_name(),
         pid,
-        rank: rank::in_job(),
-        ranks: rank::count(),
+        rank: place().rank,
+        ranks: place().ranks,
         entry,
     };
     if let Some(Destination::Folder(folder)) = DESTINATION.get() {
@@ -101,7 +102,7 @@ pub fn add(entry: Entry) {
         };
         if let Err(error) = without_signal(Signal::SIGXFSZ, append)
             && !HAS_FAILED.swap(true, Relaxed)
-            && rank::speaks_for_host()
+            && place().speaks_for_host
         {
             log::warn!(
                 "{VARIABLE}: cannot write in {}: {error}; name a folder that every host can write",

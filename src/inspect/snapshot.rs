@@ -103,6 +103,7 @@ pub struct Snapshot {
     /// By transport, since it was opened.
     pub tallies: BTreeMap<String, Tally>,
     pub endpoints: Vec<Endpoint>,
-    /// Of the process.
+    /// These two are the process's.
+    pub rank: Option<u32>,
     pub last_error: Option<LastError>,
 }

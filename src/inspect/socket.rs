@@ -20,9 +20,13 @@ pub fn name_prefix() -> String {
 
 pub struct Inspector(Private<Socket>);
 
-/// Those that have more to read than a socket holds.
 #[derive(Default)]
-pub struct Readers(VecDeque<Reader>);
+pub struct Readers {
+    /// Those that have more to read than a socket holds.
+    slow: VecDeque<Reader>,
+    /// Some could not be accepted, and once they fill the queue nothing announces them.
+    pub are_left_waiting: bool,
+}
 
 struct Reader {
     socket: Private<Socket>,
@@ -57,14 +61,16 @@ impl Inspector {
     /// Never blocks. For another user it takes no `snapshot`.
     pub fn serve(
         &self,
-        (control, Readers(readers)): (&Epoll, &mut Readers),
+        (control, readers): (&Epoll, &mut Readers),
         snapshot: impl FnOnce() -> Option<Snapshot>,
     ) {
-        readers.retain_mut(Reader::send_more);
+        readers.slow.retain_mut(Reader::send_more);
         let accept = || {
-            self.0
-                .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
-                .ok()
+            let caller = self.0.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+            readers.are_left_waiting = !caller
+                .as_ref()
+                .is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+            caller.ok()
         };
         let callers = std::iter::from_fn(accept).take(2 * MOST_READERS);
         let callers = callers.map(|(socket, _)| Private::new(socket));
@@ -86,8 +92,8 @@ impl Inspector {
                     .add(&reader.socket, INSPECTOR_TOKEN, interest)
                     .is_ok()
             {
-                readers.push_front(reader);
-                readers.truncate(MOST_READERS);
+                readers.slow.push_front(reader);
+                readers.slow.truncate(MOST_READERS);
             }
         }
     }

@@ -61,7 +61,8 @@ impl Process {
 #[derive(Default)]
 pub struct Summary {
     usages: BTreeMap<Process, BTreeMap<u64, Usage>>,
-    notices: Vec<(Notice, BTreeSet<Process>)>,
+    /// With the order in which they came.
+    notices: BTreeMap<Notice, (usize, BTreeSet<Process>)>,
     /// The most that a launcher has told a process of.
     ranks: u32,
 }
@@ -93,10 +94,14 @@ impl Summary {
                     usages.insert(usage.serial, usage);
                 }
             }
-            Entry::Notice(notice) => match self.notices.iter_mut().find(|it| it.0 == notice) {
-                Some((_, processes)) => drop(processes.insert(process)),
-                None => self.notices.push((notice, [process].into())),
-            },
+            Entry::Notice(notice) => {
+                let first = (self.notices.len(), BTreeSet::new());
+                self.notices
+                    .entry(notice)
+                    .or_insert(first)
+                    .1
+                    .insert(process);
+            }
         }
     }
 
@@ -199,11 +204,13 @@ impl Summary {
     /// Errors come first.
     fn notice_lines(&self, source: impl Fn(&BTreeSet<Process>) -> String) -> Vec<String> {
         let mut notices = Vec::from_iter(&self.notices);
-        notices.sort_by_key(|(notice, processes)| (!notice.is_error, Reverse(processes.len())));
+        notices.sort_by_key(|(notice, (order, processes))| {
+            (!notice.is_error, Reverse(processes.len()), *order)
+        });
         let shown = notices
             .iter()
             .take(NOTICES_SHOWN)
-            .map(|(notice, processes)| {
+            .map(|(notice, (_, processes))| {
                 let kind = if notice.is_error { "error" } else { "warning" };
                 format!("{kind}{}: {}", source(processes), notice.text)
             });
@@ -271,7 +278,7 @@ impl Summary {
             .sizes()
             .map(|(largest, count)| json!({ "to_bytes": largest, "count": count }));
         let busiest = self.busiest().into_iter();
-        let notices = self.notices.iter().map(|(notice, processes)| {
+        let notices = self.notices.iter().map(|(notice, (_, processes))| {
             json!({ "is_error": notice.is_error, "text": notice.text, "from": processes })
         });
         json!({

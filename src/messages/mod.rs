@@ -28,7 +28,8 @@ static LOGGER: OnceBox<Logger> = OnceBox::new();
 
 struct Logger {
     filter: Filter,
-    causes: Causes,
+    /// Of what is printed, and of what is reported.
+    causes: [Causes; 2],
     /// Such as `rank 3: `, or empty.
     rank: String,
 }
@@ -40,7 +41,7 @@ pub fn init() {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         Box::new(Logger {
             filter: Filter::from_variables(variable, &mut complaints),
-            causes: Causes::new(),
+            causes: [Causes::new(), Causes::new()],
             rank: rank::in_job().map_or_else(String::new, |rank| format!("rank {rank}: ")),
         })
     });
@@ -67,18 +68,17 @@ impl Log for Logger {
         if !is_failure && !is_printed {
             return;
         }
-        let (text, mut novelty) = (record.args().to_string(), Novelty::New);
+        let (text, [printed, reported]) = (record.args().to_string(), &self.causes);
         if is_failure {
-            novelty = self.causes.note(&text);
-            notices::note(
-                &text,
-                record.level() == Level::Error,
-                novelty == Novelty::New,
-            );
+            let is_new = reported.note(&text) == Novelty::New;
+            notices::note(&text, record.level() == Level::Error, is_new);
         }
+        let novelty = match (is_printed, is_failure && !self.filter.is_tracing()) {
+            (false, _) => Novelty::Quiet,
+            (true, true) => printed.note(&text),
+            (true, false) => Novelty::New,
+        };
         match novelty {
-            _ if !is_printed => {}
-            _ if self.filter.is_tracing() => self.print(record.level(), record.target(), &text),
             Novelty::New => self.print(record.level(), record.target(), &text),
             Novelty::OneTooMany => self.print(record.level(), record.target(), causes::TOO_MANY),
             Novelty::Quiet => {}

@@ -206,6 +206,7 @@ impl<T: Transport> Ia<T> {
             endpoints: (self.eps.iter())
                 .map(|it| self.describe_ep(it, now))
                 .collect(),
+            rank: inspect::place().rank,
             last_error: notices::last_error(),
         }
     }

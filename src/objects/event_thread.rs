@@ -55,10 +55,16 @@ fn serve<T: Transport>(
         reactor.wait(&mut wakeups, &mut check);
         let count = wakeups.len();
         wakeups.retain(|it| !matches!(it, Wakeup::Control(INSPECTOR_TOKEN)));
-        if let Some(inspector) = inspector.as_ref().filter(|_| wakeups.len() < count) {
+        let (is_asked, mut has_looked) = (wakeups.len() < count || readers.are_left_waiting, false);
+        if let Some(inspector) = inspector.as_ref().filter(|_| is_asked) {
             inspector.serve((reactor.control(), &mut readers), || {
+                has_looked = true;
                 snapshot(cell, reactor)
             });
+        }
+        // Another user's call must not reach the lock.
+        if wakeups.is_empty() && !has_looked {
+            continue;
         }
         let woken = Instant::now();
         while cell.state.is_wanted() && woken.elapsed() < COURTESY {

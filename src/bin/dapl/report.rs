@@ -108,10 +108,10 @@ pub fn see_through(command: &mut Command) -> io::Result<u8> {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(code.unwrap_or(1) as u8);
         }
-        // What comes from the terminal has gone to the job too.
+        // What is typed at the terminal has gone to the job too. A hang-up may come to us alone.
         if let Ok(Some(arrival)) = arrivals.read_signal()
-            && arrival.ssi_code <= libc::SI_USER
             && let Ok(signal) = Signal::try_from(arrival.ssi_signo as i32)
+            && (arrival.ssi_code <= libc::SI_USER || signal == Signal::SIGHUP)
         {
             let _ = signal::kill(Pid::from_raw(job.id() as i32), signal);
         }

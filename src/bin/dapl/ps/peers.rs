@@ -31,13 +31,12 @@ impl<'a> Peers<'a> {
     pub fn among(processes: &'a [Process]) -> Self {
         let hosts = processes.iter().flat_map(endpoints);
         let mut local_hosts = HashSet::from_iter(hosts.filter_map(|it| it.peer_host.as_deref()));
-        local_hosts.retain(|&name| {
-            let mut adapters = processes.iter().flat_map(|it| it.adapters.values());
-            adapters.any(|it| it.address == name)
-                || name
-                    .parse()
-                    .is_ok_and(|ip| host::interface_of(ip).is_some())
-        });
+        let adapters = processes.iter().flat_map(|it| it.adapters.values());
+        let own: HashSet<_> = adapters
+            .map(|it| it.address.clone())
+            .chain(host::own_addresses())
+            .collect();
+        local_hosts.retain(|&name| own.contains(name));
         let mut peers = Self {
             processes,
             local_hosts,

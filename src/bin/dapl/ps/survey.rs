@@ -1,6 +1,6 @@
 //! Finding this user's open adapters, and asking them all at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::time::{Duration, Instant};
 
@@ -50,6 +50,7 @@ struct Answer {
     name: String,
     pid: u32,
     is_nested: bool,
+    rank: Option<u32>,
     snapshot: Result<Snapshot, State>,
 }
 
@@ -58,11 +59,20 @@ pub fn survey() -> Result<Vec<Process>> {
     const TABLE: &str = "/proc/net/unix";
     let table = std::fs::read(TABLE).map_err(|error| format!("cannot read {TABLE}: {error}"))?;
     let (table, prefix) = (String::from_utf8_lossy(&table), inspect::name_prefix());
-    let names = table.lines().filter_map(|line| line.rsplit_once(" @"));
-    let names = BTreeSet::from_iter(names.filter_map(|(_, name)| name.strip_prefix(&prefix)));
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for (fields, name) in table.lines().filter_map(|line| line.rsplit_once(" @")) {
+        if let Some(name) = name.strip_prefix(&prefix) {
+            names
+                .entry(name)
+                .or_default()
+                .extend(fields.rsplit(' ').next());
+        }
+    }
     crate::limits::raise(rustix::process::Resource::Nofile);
     let answers = std::thread::scope(|scope| {
-        let start = |name| std::thread::Builder::new().spawn_scoped(scope, move || ask(name));
+        let start = |(name, inodes)| {
+            std::thread::Builder::new().spawn_scoped(scope, move || ask(name, inodes))
+        };
         let threads = names
             .into_iter()
             .map(start)
@@ -77,7 +87,7 @@ pub fn survey() -> Result<Vec<Process>> {
         let process = processes.entry(pid).or_insert_with(|| Process {
             pid,
             is_nested,
-            rank: process::rank(pid),
+            rank: answer.rank,
             command: process::command(pid),
             state: State::Running,
             adapters: BTreeMap::new(),
@@ -93,7 +103,7 @@ pub fn survey() -> Result<Vec<Process>> {
 }
 
 /// `None` if the adapter has closed meanwhile, or the name is another user's pretence.
-fn ask(name: &str) -> Option<Answer> {
+fn ask(name: &str, inodes: Vec<&str>) -> Option<Answer> {
     let own_pid = name.split('/').next()?.parse().ok()?;
     let address = SockAddr::unix(format!("\0{}{name}", inspect::name_prefix())).ok()?;
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
@@ -103,13 +113,18 @@ fn ask(name: &str) -> Option<Answer> {
             (pid, read(socket, pid)?)
         }
         // Earlier callers fill its queue.
-        Err(error) if error.kind() == ErrorKind::WouldBlock => (own_pid, Err(silence_of(own_pid))),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            let sockets = process::sockets(own_pid);
+            inodes.iter().find(|&&inode| sockets.contains(inode))?;
+            (own_pid, Err(silence_of(own_pid)))
+        }
         Err(_) => return None,
     };
     process::is_ours(pid).then(|| Answer {
         name: name.to_owned(),
         pid,
         is_nested: pid != own_pid,
+        rank: (snapshot.as_ref()).map_or_else(|_| process::rank(pid, GLANCE), |it| it.rank),
         snapshot,
     })
 }
