@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -25,7 +26,7 @@ const JOB_VARIABLES: [&str; 4] = [
 ];
 
 /// Where a rank is. One that cannot lead has port 0.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Card {
     pub host: String,
     address: Option<IpAddr>,
@@ -61,16 +62,20 @@ impl Card {
         })
     }
 
+    /// The one to try first, which needs no name server.
+    pub fn own_address(&self) -> Option<SocketAddr> {
+        self.address.map(|it| SocketAddr::new(it, self.port))
+    }
+
     /// The adapter's network may be the faulty one, so the host's name is another way.
-    pub fn addresses(&self, is_second_try: bool) -> Vec<SocketAddr> {
+    pub fn look_up(&self) -> Vec<SocketAddr> {
         let look_up = |host: &str| Some(Vec::from_iter((host, self.port).to_socket_addrs().ok()?));
-        match self.address.map(|it| SocketAddr::new(it, self.port)) {
-            Some(own) if !is_second_try => vec![own],
-            Some(own) => [look_up(&self.host).unwrap_or_default(), vec![own]].concat(),
-            None => look_up(&self.host)
-                .or_else(|| look_up(&node_address(&self.host)?))
-                .unwrap_or_default(),
-        }
+        let by_slurm = || {
+            self.address
+                .is_none()
+                .then(|| look_up(&node_address(&self.host)?))?
+        };
+        look_up(&self.host).or_else(by_slurm).unwrap_or_default()
     }
 }
 
@@ -97,6 +102,10 @@ pub struct Board {
     pub job: String,
     ranks: usize,
     source: Source,
+    /// Whose cards to take down at the end.
+    pub to_clear: Range<usize>,
+    /// A timeout has gone by already, in waiting for a rank.
+    pub is_late: bool,
 }
 
 fn folder_of(job: &str) -> Source {
@@ -109,7 +118,7 @@ impl Board {
         let step = number("SLURM_JOB_ID").zip(number("SLURM_STEP_ID"));
         // Under Slurm, an `mpiexec` has `srun` start its own helpers.
         let by_mpiexec = rank::in_open_mpi_job().is_some() || text("MPIRUN_ID").is_some();
-        let (job, source) = if let Some(pmi) = Pmi::open(timeout) {
+        let (job, source) = if !by_mpiexec && let Some(pmi) = Pmi::open(timeout) {
             (pmi.name.clone(), Source::Pmi(Some(pmi), vec![None; ranks]))
         } else if let Some(((job, step), nodes)) = step
             .zip(text("SLURM_STEP_NODELIST"))
@@ -125,7 +134,13 @@ impl Board {
                 job.ok_or("this launcher does not say where the other ranks are; use --hosts")?;
             (job.clone(), folder_of(&job))
         };
-        Ok(Self { job, ranks, source })
+        Ok(Self {
+            job,
+            ranks,
+            source,
+            to_clear: 0..0,
+            is_late: false,
+        })
     }
 
     /// Those that `rank` may listen on, where 0 is any.
@@ -154,11 +169,12 @@ impl Board {
                 return Ok(());
             }
             // PMI would wait for ever for a host that has hung.
-            self.source = folder_of(&self.job);
+            (self.source, self.is_late) = (folder_of(&self.job), true);
         }
         let Source::Folder(folder) = &self.source else {
             return Ok(());
         };
+        self.to_clear = rank..rank + 1;
         let written = fs::create_dir_all(folder)
             .and_then(|()| fs::write(folder.join(rank.to_string()), line));
         Ok(written.map_err(|error| {
@@ -205,11 +221,12 @@ impl Board {
             }
         }
     }
+}
 
-    /// Takes down this rank's card, or with `None` all of them.
-    pub fn clear(&self, rank: Option<usize>) {
+impl Drop for Board {
+    fn drop(&mut self) {
         if let Source::Folder(folder) = &self.source {
-            for rank in rank.map_or(0..self.ranks, |rank| rank..rank + 1) {
+            for rank in self.to_clear.clone() {
                 let _ = fs::remove_file(folder.join(rank.to_string()));
             }
             let _ = fs::remove_dir(folder);

@@ -40,6 +40,7 @@ pub struct Description {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {
+    section: String,
     pub status: String,
     pub text: String,
     pub fix: Option<String>,
@@ -69,15 +70,20 @@ pub fn doctors_findings(adapter: &str) -> Vec<Finding> {
             .output()?;
         let complaint = String::from_utf8_lossy(&printed.stderr);
         let report = serde_json::from_slice::<Report>(&printed.stdout);
-        let report = report.map_err(|_| format!("{}: {}", printed.status, complaint.trim()))?;
-        Ok(report
-            .findings
-            .into_iter()
-            .filter(|it| it.status != "ok")
-            .collect())
+        let mut findings = report
+            .map_err(|_| format!("{}: {}", printed.status, complaint.trim()))?
+            .findings;
+        findings.retain(|it| it.status != "ok");
+        // It would say once more that the job's adapter does not open.
+        let is_unusable = findings
+            .iter()
+            .any(|it| it.section == "adapters" && it.status == "fault");
+        findings.retain(|it| !is_unusable || it.section != "job");
+        Ok(findings)
     };
     run().unwrap_or_else(|error| {
         vec![Finding {
+            section: String::new(),
             status: "fault".to_owned(),
             text: format!("the doctor did not finish: {error}"),
             fix: Some("run `dapl doctor` there".to_owned()),

@@ -15,7 +15,8 @@ use super::wire::{Order, Reply};
 use crate::output::Output;
 
 /// A way is slow only if it is so this many times more, with little else running.
-const SECOND_TRIES: usize = 3;
+const LEAST_TRIES: usize = 3;
+const MOST_TRIES: usize = 10;
 /// Each of those takes at most about this many turns.
 const MOST_TURNS: usize = 32;
 
@@ -130,8 +131,9 @@ impl Leader<'_> {
             (0..self.descriptions.len()).filter(|&it| self.destination(it).is_some()),
         );
         let rounds = schedule::rounds(hosts.len());
+        let (mut done, mut hopeless) = (Vec::new(), BTreeSet::new());
         for (number, round) in (1..).zip(&rounds) {
-            let hopeless = diagnosis::hopeless(&self.visits_among_the_living());
+            hopeless.extend(diagnosis::hopeless(&done));
             let pairs = round.iter().map(|&(a, b)| (hosts[a], hosts[b]));
             let pairs = pairs.filter(|(a, b)| !hopeless.contains(a) && !hopeless.contains(b));
             let mut outcomes = Vec::new();
@@ -144,14 +146,20 @@ impl Leader<'_> {
                 "round {number} of {}: {summary}",
                 rounds.len()
             ));
-            self.visits.extend(outcomes);
+            self.visits.extend(outcomes.clone());
+            done.push(
+                outcomes
+                    .into_iter()
+                    .filter(|it| self.is_usable(&it.0))
+                    .collect(),
+            );
         }
     }
 
     /// Returns the ways that failed once, and not again. Wrong data is a fault even once.
     fn try_failures_again(&mut self) -> Visits {
         let visits = self.visits_among_the_living();
-        let doubtful = diagnosis::failing_links(&visits).into_iter();
+        let doubtful = diagnosis::doubtful_links(&visits).into_iter();
         let ways = doubtful.flat_map(|(a, b)| [(a, b), (b, a)]).filter(|way| {
             matches!(visits.get(way), Some(Err(failure)) if failure.symptom != Symptom::Corrupt)
         });
@@ -191,31 +199,37 @@ impl Leader<'_> {
         let is_slow = |it: &Outcome| it.as_ref().is_ok_and(|it| diagnosis::is_slow(it, &usual));
         let mut suspects =
             BTreeSet::from_iter(visits.iter().filter(|it| is_slow(it.1)).map(|it| *it.0));
-        for number in 1..=SECOND_TRIES {
+        for number in 1..=MOST_TRIES {
             let ways = Vec::from_iter(suspects.iter().copied());
-            if !ways.is_empty() {
-                let count = counted(ways.len() as u64, "transfer", "transfers");
-                self.output.progress(format_args!(
-                    "timing {count} again, {number} of {SECOND_TRIES}"
-                ));
+            if ways.is_empty() {
+                break;
             }
+            let count = counted(ways.len() as u64, "transfer", "transfers");
+            self.output.progress(format_args!("timing {count} again"));
             for wave in self.waves(&ways, ways.len().div_ceil(MOST_TURNS)) {
-                let outcomes = self.visit(&wave);
+                let mut outcomes = self.visit(&wave);
                 // Other work may be slowing everything just now.
-                let control = outcomes
-                    .iter()
-                    .any(|it| is_slow(&it.1))
-                    .then(|| self.visit(&[sound]));
-                let control = control.and_then(|mut it| it.pop()?.1.ok()).unwrap_or(usual);
+                let is_in_doubt = outcomes.iter().any(|it| is_slow(&it.1));
+                let control = is_in_doubt.then(|| self.visit(&[sound]).pop()).flatten();
+                let now = control
+                    .as_ref()
+                    .and_then(|it| it.1.clone().ok())
+                    .unwrap_or(usual);
+                outcomes.extend(control.filter(|it| it.1.is_err()));
                 for (way, outcome) in outcomes {
-                    let is_cleared = |it: &Speed| {
-                        !diagnosis::is_slow(it, &usual) || !diagnosis::is_slow(it, &control)
-                    };
-                    if outcome.as_ref().ok().is_none_or(is_cleared) {
+                    if !is_slow(&outcome)
+                        || outcome
+                            .as_ref()
+                            .is_ok_and(|it| !diagnosis::is_slow(it, &now))
+                    {
                         suspects.remove(&way);
                     }
                     self.keep_the_better(way, outcome);
                 }
+            }
+            // Those that ran at once may have shared a switch's link, and fewer will the next time.
+            if number >= LEAST_TRIES && (ways.len() <= MOST_TURNS || ways.len() == suspects.len()) {
+                break;
             }
         }
         suspects.into_iter().map(|way| (way, usual)).collect()

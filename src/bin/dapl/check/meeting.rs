@@ -28,6 +28,8 @@ struct Meeting {
     board: Board,
     station: Station,
     timeout: Duration,
+    /// For the ranks to find each other.
+    patience: Duration,
 }
 
 fn new_socket(address: SocketAddr) -> io::Result<Socket> {
@@ -64,18 +66,20 @@ pub fn take_part(rank: usize, ranks: usize, options: &Options) -> Result<Option<
     let port = (listener.as_ref()).and_then(|it| Some(it.local_addr().ok()?.as_socket()?.port()));
     let wanted = port.map_or(leaders.clone(), |_| (0..ranks).collect());
     board.post(rank, port.unwrap_or(0), &wanted)?;
-    let meeting = Meeting {
+    let mut meeting = Meeting {
         rank,
         ranks,
-        board,
         station: Station::start(options.adapter(), options.timeout),
         timeout: options.timeout,
+        patience: options.timeout / if board.is_late { 3 } else { 1 },
+        board,
     };
-    let outcome = meeting.hold(&leaders, listener);
-    meeting
-        .board
-        .clear((!matches!(outcome, Ok(Some(_)))).then_some(rank));
-    outcome
+    let mut roster = meeting.hold(&leaders, listener)?;
+    if let Some(roster) = &mut roster {
+        meeting.board.to_clear = 0..ranks;
+        roster.kept.push(Box::new(meeting.board));
+    }
+    Ok(roster)
 }
 
 impl Meeting {
@@ -97,13 +101,21 @@ impl Meeting {
                 losses.push(format!("{} finds no free port", self.name_of(leader)));
             }
         }
-        // Of all that are alone, one reports.
-        let (losses, remedy) = (losses.join(", and "), self.board.remedy());
-        let problem = format!(
-            "{} takes no part in the check: {losses}; {remedy}",
-            self.name_of(self.rank)
+        // Rank 0 reports, and fails. If another failed, the launcher might end the check for all.
+        if self.rank == 0 && alone.is_some() {
+            return Ok(alone);
+        }
+        let (name, losses, remedy) = (
+            self.name_of(self.rank),
+            losses.join(", and "),
+            self.board.remedy(),
         );
-        Ok(Some(alone.filter(|_| self.rank == 0).ok_or(problem)?))
+        let problem = format!("{name} takes no part in the check: {losses}; {remedy}");
+        match self.rank {
+            0 => return Err(problem.into()),
+            _ => eprintln!("dapl: {problem}"),
+        }
+        Ok(None)
     }
 
     fn name_of(&self, rank: usize) -> String {
@@ -115,19 +127,26 @@ impl Meeting {
     }
 
     fn call(&self, leader: usize) -> Option<Wire> {
-        let deadline = Instant::now() + self.timeout;
+        let deadline = Instant::now() + self.patience;
         let time_left = || deadline.checked_duration_since(Instant::now());
-        let mut is_second_try = false;
+        let connect = |address: SocketAddr| {
+            let socket = new_socket(address).ok()?;
+            socket
+                .connect_timeout(&address.into(), time_left()?.min(ONE_TRY))
+                .ok()?;
+            Wire::over(socket, self.timeout).ok()
+        };
+        let mut looked_up = None;
         while time_left().is_some() {
             if let Some(card) = self.board.card(leader) {
-                for address in card.addresses(std::mem::replace(&mut is_second_try, true)) {
-                    let (socket, time) = (new_socket(address), time_left()?.min(ONE_TRY));
-                    if let Some(socket) = socket
-                        .ok()
-                        .filter(|it| it.connect_timeout(&address.into(), time).is_ok())
-                    {
-                        return Wire::over(socket, self.timeout).ok();
-                    }
+                looked_up.take_if(|(known, _)| *known != card);
+                let wire = card.own_address().and_then(connect).or_else(|| {
+                    let (_, addresses) =
+                        looked_up.get_or_insert_with(|| (card.clone(), card.look_up()));
+                    addresses.iter().copied().find_map(connect)
+                });
+                if wire.is_some() {
+                    return wire;
                 }
             }
             thread::sleep(BETWEEN_TRIES);
@@ -162,12 +181,30 @@ impl Meeting {
             .admit(job.clone(), Wire::over(ours, timeout)?)?;
 
         let (door, accepting) = (roster.door(), listener.try_clone()?);
-        thread::spawn(move || {
-            while let Ok((socket, _)) = accepting.accept() {
-                let _ = Wire::over(socket, timeout).and_then(|wire| door.admit(job.clone(), wire));
+        let doorman = thread::spawn(move || -> io::Result<()> {
+            loop {
+                match accepting.accept() {
+                    Ok((socket, _)) => door.admit(job.clone(), Wire::over(socket, timeout)?)?,
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    // The listener has been shut.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(()),
+                    Err(error) => return Err(error),
+                }
             }
         });
-        for missing in roster.gather(timeout) {
+        let missing = roster.gather(self.patience);
+        listener.shutdown(std::net::Shutdown::Both)?;
+        if let Ok(Err(error)) = doorman.join()
+            && !missing.is_empty()
+        {
+            let remedy = "each takes two of `ulimit -n` and one of `ulimit -u` there";
+            return Err(format!(
+                "{} cannot take in every rank: {error}; {remedy}",
+                self.name_of(rank)
+            )
+            .into());
+        }
+        for missing in missing {
             roster.names[missing] = self.board.card(missing).map(|card| card.host);
             let problem = format!(
                 "did not reach {} in {} s",
@@ -176,7 +213,6 @@ impl Meeting {
             );
             roster.strike_off(missing, problem, self.board.remedy());
         }
-        let _ = listener.shutdown(std::net::Shutdown::Both);
         Ok(roster)
     }
 }

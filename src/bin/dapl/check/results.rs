@@ -30,6 +30,7 @@ pub enum Kind {
     Lost,
     /// The doctor's, which may be of many hosts.
     Doctor,
+    Alone,
     Differs,
     Mtu,
     Unreachable,
@@ -194,6 +195,16 @@ impl Results {
                 ..once
             })
         }));
+        if hosts.len() == 1 {
+            let (problem, remedy) = (
+                "it is the only host, so no link was tried",
+                "start the check on two or more",
+            );
+            findings.push(Finding {
+                is_fault: false,
+                ..Finding::fault(Kind::Alone, &[0], problem.to_owned(), remedy)
+            });
+        }
         findings.sort_by_key(|it| !it.is_fault);
         Self {
             adapter,

@@ -10,7 +10,7 @@ use super::visit::{Failure, Outcome, Speed, Symptom};
 const SLOW_SHARE: f64 = 0.6;
 /// So is a latency over ten times the usual one, by this many microseconds.
 const LATENCY_MARGIN: f64 = 100.0;
-/// A host that has failed with this many, and passed with none, is tried no more.
+/// A host that has failed with this many in a row is tried no more.
 const ENOUGH_FAILURES: usize = 3;
 
 /// By way: from a pair's first host to its second.
@@ -24,13 +24,8 @@ fn links<'a>(ways: impl IntoIterator<Item = &'a Pair>) -> Links {
         .collect()
 }
 
-fn links_with(visits: &Visits, is_meant: impl Fn(&Failure) -> bool) -> Links {
-    links(
-        visits
-            .iter()
-            .filter(|it| it.1.as_ref().is_err_and(&is_meant))
-            .map(|it| it.0),
-    )
+fn failed_links(visits: &Visits) -> Links {
+    links(visits.iter().filter(|it| it.1.is_err()).map(|it| it.0))
 }
 
 fn partners(links: &Links) -> BTreeMap<usize, Vec<usize>> {
@@ -42,8 +37,10 @@ fn partners(links: &Links) -> BTreeMap<usize, Vec<usize>> {
 }
 
 /// Hosts that would cost a timeout in every further round, and show nothing new.
-pub fn hopeless(visits: &Visits) -> BTreeSet<usize> {
-    let failed = links_with(visits, |_| true);
+pub fn hopeless(rounds: &[Visits]) -> BTreeSet<usize> {
+    let latest = rounds.iter().rev().take(ENOUGH_FAILURES).cloned();
+    let visits = &Visits::from_iter(latest.flatten());
+    let failed = failed_links(visits);
     let sound = partners(&(&links(visits.keys()) - &failed));
     let hosts = partners(&failed).into_iter().filter(|(host, partners)| {
         // Its failures with other faulty hosts say nothing of it, unless all are faulty.
@@ -55,16 +52,18 @@ pub fn hopeless(visits: &Visits) -> BTreeSet<usize> {
     hosts.map(|(host, _)| host).collect()
 }
 
-/// Takes out of `tried` and `bad` the links of each host that has at least two bad ones, and more
-/// than `share` of its own. The worst host goes first, which clears its partners.
-fn blame(tried: &mut Links, bad: &mut Links, share: f64) -> Vec<usize> {
+/// Takes out of `tried` and `bad` the links of each host that has at least two bad ones, which are
+/// most of its own or twice as many as its partners have. The worst goes first, and so clears them.
+fn blame(tried: &mut Links, bad: &mut Links) -> Vec<usize> {
     let mut hosts = Vec::new();
     loop {
-        let all = partners(tried);
-        let each = partners(bad)
-            .into_iter()
-            .map(|(host, it)| (it.len() as f64 / all[&host].len() as f64, it.len(), host));
-        let guilty = each.filter(|&(its_share, count, _)| count >= 2 && its_share > share);
+        let (all, failing) = (partners(tried), partners(bad));
+        let guilty = failing.iter().filter_map(|(&host, partners)| {
+            let (count, theirs) = (partners.len(), partners.iter().map(|it| failing[it].len()));
+            let share = count as f64 / all[&host].len() as f64;
+            let stands_out = share > 0.5 || count * count >= 2 * theirs.sum::<usize>();
+            (count >= 2 && stands_out).then_some((share, count, host))
+        });
         let Some((.., host)) = guilty.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) else {
             return hosts;
         };
@@ -85,14 +84,8 @@ struct Blame {
 
 fn blame_failures(visits: &Visits) -> Blame {
     let mut tried = links(visits.keys());
-    // Wrong data is rare even where it happens, so twice is enough.
-    let mut hosts = blame(
-        &mut tried,
-        &mut links_with(visits, |it| it.symptom == Symptom::Corrupt),
-        0.0,
-    );
-    let mut links = &links_with(visits, |_| true) & &tried;
-    hosts.extend(blame(&mut tried, &mut links, 0.5));
+    let mut links = failed_links(visits);
+    let hosts = blame(&mut tried, &mut links);
     Blame {
         hosts,
         links,
@@ -102,11 +95,11 @@ fn blame_failures(visits: &Visits) -> Blame {
 
 fn has_all_failed(visits: &Visits) -> bool {
     let tried = links(visits.keys());
-    tried.len() > 1 && links_with(visits, |_| true) == tried
+    tried.len() > 1 && failed_links(visits) == tried
 }
 
 /// Those that fail though their hosts are sound.
-pub fn failing_links(visits: &Visits) -> Links {
+pub fn doubtful_links(visits: &Visits) -> Links {
     match has_all_failed(visits) {
         true => Links::new(),
         false => blame_failures(visits).links,
@@ -264,7 +257,7 @@ pub fn findings(visits: &Visits, slow: &BTreeMap<Pair, Speed>, names: &[&str]) -
     let failures = subjects(hosts, &failed).filter_map(|it| failure_of(&it, visits, names));
     let mut tried = &tried - &failed;
     let mut slow_links = &links(slow.keys()) & &tried;
-    let slow_hosts = blame(&mut tried, &mut slow_links, 0.5);
+    let slow_hosts = blame(&mut tried, &mut slow_links);
     let slownesses =
         subjects(slow_hosts, &slow_links).filter_map(|it| slowness_of(&it, visits, slow, names));
     failures.chain(slownesses).collect()

@@ -20,19 +20,20 @@ fn runs_at(mb_per_s: f64) -> Option<Outcome> {
 
 /// Runs the rounds as the leader does.
 fn visit(hosts: usize, planted: impl Fn(usize, usize) -> Option<Outcome>) -> Visits {
-    let mut visits = Visits::new();
+    let (mut done, mut given_up) = (Vec::new(), BTreeSet::new());
     for mut round in schedule::rounds(hosts) {
-        let hopeless = hopeless(&visits);
-        round.retain(|(a, b)| !hopeless.contains(a) && !hopeless.contains(b));
-        for (from, to) in round.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]) {
+        given_up.extend(hopeless(&done));
+        round.retain(|(a, b)| !given_up.contains(a) && !given_up.contains(b));
+        let ways = round.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
+        done.push(Visits::from_iter(ways.map(|(from, to)| {
             let jitter = ((from * 31 + to * 17) % 200) as f64;
-            visits.insert(
+            (
                 (from, to),
                 planted(from, to).or(runs_at(900.0 + jitter)).unwrap(),
-            );
-        }
+            )
+        })));
     }
-    visits
+    done.into_iter().flatten().collect()
 }
 
 fn named(
@@ -155,4 +156,27 @@ fn what_always_fails_costs_three_rounds() {
         named(24, |_, _| fails(Symptom::Unreachable)),
         [(Kind::Unreachable, vec![])]
     );
+}
+
+#[test]
+fn a_host_that_goes_wrong_late_is_named_too() {
+    for (hosts, from_round) in [(8, 5), (24, 14), (24, 21), (1000, 13)] {
+        let late = Links::from_iter(
+            schedule::rounds(hosts)
+                .into_iter()
+                .skip(from_round)
+                .flatten(),
+        );
+        let is_hit = |from: usize, to: usize| {
+            (from == 6 || to == 6) && late.contains(&(from.min(to), from.max(to)))
+        };
+        for (kind, outcome) in [
+            (Kind::Slow, runs_at(100.0)),
+            (Kind::Broken, fails(Symptom::Stalled)),
+        ] {
+            let planted = |from, to| outcome.clone().filter(|_| is_hit(from, to));
+            assert_eq!(named(hosts, planted), [(kind, vec![6])], "{hosts} hosts");
+            assert!(failed_links(&visit(hosts, planted)).len() <= 3);
+        }
+    }
 }
