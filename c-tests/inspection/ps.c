@@ -27,14 +27,24 @@ TEST(counts_posts_and_traffic_exactly) {
     CHECK(listed(getpid(), ".adapters[0].traffic == " KNOWN_TRAFFIC " and .adapters[1].connections == {disconnected: 1}"));
 }
 
+TEST(counts_no_request_that_is_done_and_suppressed) {
+    open_pair(&a, &b);
+    OK(post_write(a, first(a, 1), remote(b->memory, 0, 1), 1, DAT_COMPLETION_SUPPRESS_FLAG));
+    EVENTUALLY(listed(getpid(), ENDPOINTS "| .[0] | .traffic.requests == 1 and .requests_outstanding == 0"));
+}
+
 TEST(names_a_stopped_peer_and_the_connection_to_it) {
     struct peer peer = start_peer(idle_peer);
     a = new_end(open_node());
     accept_from(peer, a);
-    offered_memory(peer);
+    struct region theirs = offered_memory(peer);
     CHECK(listed(peer.pid, ENDPOINTS "| map(.peer_process.pid) == [$me]"));
     stop_peer(peer);
     CHECK(listed(peer.pid, ".state == \"stopped\" and (.connections_to_it | map([.pid, .state])) == [[$me, \"connected\"]]"));
+    if (runs_on(a->node, "tcp")) {
+        OK(post_read(a, first(a, 8), remote(&theirs, 0, 8), 1, NO_FLAGS));
+        CHECK(listed(peer.pid, ".connections_to_it[0].requests_outstanding == 1"));
+    }
     kill(peer.pid, SIGCONT);
     meet(peer);
     join_peer(peer);

@@ -2,7 +2,7 @@
 //!
 //! The data path knows nothing of it. The event thread compares the endpoints' counters once a second.
 
-use super::{Ep, Ia, counters::traffic_in, state::State};
+use super::{DtoFlags, Ep, Ia, counters::traffic_in, state::State, work_queue::Wqe};
 use crate::{
     inspect::{self, Endpoint, Sizes, Snapshot, Tally, Traffic, Usage, notices, report},
     transport::{Carrier, QpType, Transport},
@@ -87,6 +87,16 @@ impl<T: Transport> Ep<T> {
         let result = change(&mut self.counters);
         self.activity.after_reset = traffic_in(&self.counters);
         result
+    }
+
+    /// A device does not say when a suppressed request is done, so the latest of those do not count.
+    fn requests_outstanding(&self) -> usize {
+        let counts = |wqe: &Wqe| T::FINISHES_EARLY || !wqe.has(DtoFlags::SUPPRESS);
+        self.requests
+            .wqes()
+            .iter()
+            .rposition(counts)
+            .map_or(0, |last| last + 1)
     }
 
     fn can_move(&self) -> bool {
@@ -237,7 +247,7 @@ impl<T: Transport> Ia<T> {
             peer_qualifier: peer.map_or(0, |peer| peer.qualifier),
             peer_pid: carrier.and_then(|it| it.peer_pid),
             ends: ports.or(ends).unwrap_or_default(),
-            requests_outstanding: ep.requests.wqes().len(),
+            requests_outstanding: ep.requests_outstanding(),
             receives_outstanding: ep.receives.wqes().len(),
             idle_seconds: (now - ep.activity.since).as_secs_f64(),
             traffic: ep.traffic(),
