@@ -30,7 +30,7 @@ copy_stage() {
         symbols=$(dirname "${2:-$work/symbols}/${file#"$1"/}")/.debug/${file##*/}.debug
         mkdir -p "${symbols%/*}"
         "$objcopy" --only-keep-debug --compress-debug-sections "$file" "$symbols"
-        "$objcopy" --strip-all --add-gnu-debuglink="$symbols" "$file"
+        "$objcopy" "${strip:---strip-all}" --add-gnu-debuglink="$symbols" "$file"
     done < <(binaries "$1")
 }
 

@@ -218,6 +218,7 @@ guest() {
     check "without rdma-core a verbs adapter says what to install" \
         exits 1 "needs libibverbs.so.1.*install libibverbs" in_bare_image "$moved/bin/dapl" ping -a dapl-verbs
     check "the .deb installs beside libdapl2" dpkg_then_ldconfig --install "$packages"/*.deb
+    check "it keeps the names of its functions" exits 0 "\\.symtab" readelf -S /usr/lib/dapl-rs/lib/libdat2.so.2
     check "Debian's libdat2 stays the default" loader_picks /usr/bin/dtest "(/usr)?/lib/[a-z0-9_]*-linux-gnu"
     suite "stock programs on the .deb" \
         "${clean[@]}" /usr/bin/dapl run -- "$stock_suite" dapl-verbs "$RDMA_ADDR" "$cases"
