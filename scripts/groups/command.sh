@@ -20,7 +20,7 @@ colour_only_on_a_terminal() {
 
 manual_has_every_option() {
     local command option status=0
-    for command in info doctor ping bench selftest run env; do
+    for command in info doctor ping bench selftest run env ps check; do
         for option in $("$dapl" "$command" --help | sed -n 's/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p'); do
             grep -qF -- "${option//-/\\-}" man/dapl.1 || { echo "dapl.1 lacks $command $option" && status=1; }
         done
