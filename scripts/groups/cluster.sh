@@ -63,7 +63,7 @@ filter() {
 }
 no_calls='tcp flags syn / syn,ack'
 
-# half_way SIGNAL HOST: its check gets that once it has taken in data from three others.
+# half_way SIGNAL HOST: its check gets that once it has been called three times, or as often as $calls matches.
 half_way() {
     filter "$2" "$no_calls counter" || return
     (
@@ -137,6 +137,7 @@ under_open_mpi() {
 # runs_the_guides_script NODES REPORT
 runs_the_guides_script() {
     local status=0 folder=$SCRATCH/job-$1
+    # shellcheck disable=SC2016 # Markdown's.
     mkdir "$folder" && sed -n '/^#!\/bin\/bash/,/^```/{/^```/!p}' docs/administration.md > "$folder/script" || return
     cd "$folder" && printf '#!/bin/sh\nexec %s 300000 /\n' "$work/reduce" > solver && chmod +x solver || return
     BASH_ENV=/usr/share/lmod/lmod/init/bash MODULEPATH=$STAGE/share/modulefiles LMOD_IGNORE_CACHE=1 \
@@ -153,7 +154,7 @@ under_slurm() {
     check "under srun, with three tasks on one node and PMI" raises_no_alarm 6 "${srun[@]}" -N 1 -n 3 --mpi=pmi2 "$dapl" check
     check "the guide's script" runs_the_guides_script 4 "8 processes on 4 hosts.*shm: 4 connections.*tcp: 24 connections"
     check "the same on one node" runs_the_guides_script 1 "2 processes on 1 host"
-    calls=[5-9] half_way KILL node1
+    calls='[5-9]' half_way KILL node1
     check "under srun, the last host leads once the first is killed" names lost:slurm1 "${srun[@]}" -N 4 "$dapl" check -t 4
 }
 
@@ -188,7 +189,7 @@ host() {
     check "under Open MPI's, which leaves no file" under_open_mpi
     check "behind firewalls that leave a range open" through_a_port_range
     check "under mpiexec, the first host behind a firewall" under_mpiexec_behind_a_firewall
-    calls=[2-9] check "under mpiexec, a host killed half way" goes_on_without node2 half_way KILL node2 -- lost:node2 \
+    calls='[2-9]' check "under mpiexec, a host killed half way" goes_on_without node2 half_way KILL node2 -- lost:node2 \
         "${hydra[@]}" $four -disable-auto-cleanup -n 4 "$dapl" check
     under_slurm
     end_processes
