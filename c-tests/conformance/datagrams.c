@@ -287,6 +287,22 @@ TEST(sends_to_a_peer_that_has_closed_still_complete) {
     CHECK_SILENT();
 }
 
+/* dtestx ends so. */
+TEST(suppressed_sends_leave_although_their_endpoint_is_freed_at_once) {
+    enum { BURST = 8 };
+    struct end *b = new_ud_end(open_node());
+    struct node *sender = open_node();
+    for (int round = 0; round < 20; round++) {
+        context("round %d", round);
+        struct end *a = new_ud_end(sender);
+        DAT_IB_ADDR_HANDLE to = resolve(a, b).active.remote_ah;
+        for (int i = 0; i < BURST; i++) OK(post_receive(b, first(b, GRH + 8), i));
+        for (int i = 0; i < BURST; i++) OK(send_to(a, to, 8, i, DAT_COMPLETION_SUPPRESS_FLAG));
+        free_end(a);
+        for (int i = 0; i < BURST; i++) CHECK_EQ(expect_received(b, i).status, DAT_DTO_SUCCESS);
+    }
+}
+
 static void stopped_receiver(struct peer parent) {
     struct end *end = new_bare_end(open_node());
     DAT_EP_ATTR attributes = ud_attributes(end->node);

@@ -146,10 +146,14 @@ impl Verbs {
             wr.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
         }
         // Verbs allows a fence only on a reliable connection.
-        let header = WrHeader {
+        let mut header = WrHeader {
             flags: request.header.flags - SendFlags::FENCE,
             ..request.header
         };
+        // Any may be the last, and `await_datagrams` needs its completion.
+        if self.device.quirks.sends_late {
+            header.flags |= SendFlags::SIGNALED;
+        }
         let _no_cancel = qp.posts_through_kernel.then(NoCancel::begin);
         (qp.post_prepared(wr, header))
             .map_err(|error| PostError::Driver(error.raw_os_error().unwrap_or(0)))

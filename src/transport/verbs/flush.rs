@@ -1,7 +1,7 @@
 //! The two ways to empty a queue pair: draining its send queue, and flushing it.
 
 use super::{Verbs, post::InternalWr, qp::Qp, qp_state::Stage};
-use crate::transport::{AsyncEvent, Ending, LastWr, QpEvent, TransportEvent, WqType, WrId};
+use crate::transport::{AsyncEvent, Ending, LastWr, QpEvent, QpType, TransportEvent, WqType, WrId};
 use rdma_sys::ibv_wc_status::{self, IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR};
 use std::time::{Duration, Instant};
 
@@ -105,6 +105,12 @@ impl Verbs {
         last_wr: Option<LastWr>,
         last_recv: Option<WrId>,
     ) {
+        if let Some(last) = last_wr
+            && qp.qp_type == QpType::Ud
+            && self.device.quirks.sends_late
+        {
+            self.await_datagrams(qp.qp_num, last.wr_id);
+        }
         let (qp_num, is_in_error) = (qp.qp_num, self.set_error_state(qp, last_wr));
         let carried_data = self.stage(qp_num).is_some_and(Stage::carries_data);
         let flushed = is_in_error && (!carried_data || self.await_flush(qp, last_wr, last_recv));
@@ -137,6 +143,22 @@ impl Verbs {
         self.events.retain(|event| {
             !matches!(event, TransportEvent::Async(AsyncEvent::QpFailed(it, _)) if *it == state.context)
         });
+    }
+
+    /// Waits until a UD queue pair has sent all that was posted, for which it needs no peer.
+    fn await_datagrams(&mut self, qp_num: u32, last: WrId) {
+        let Some(requests) = self.qps.get(&qp_num).map(|state| state.cq_sets[0]) else {
+            return;
+        };
+        let start = Instant::now();
+        while start.elapsed() < FLUSH_PATIENCE && !self.gone && !self.cq_sets[requests].failed {
+            self.drain(requests);
+            let mut wcs = self.wcs.waiting().iter();
+            if wcs.any(|wc| wc.qp_num == qp_num && wc.wr_id == last.0) {
+                return;
+            }
+            pause(start.elapsed());
+        }
     }
 
     /// Waits until a queue pair in the error state has reported all its work. Returns whether no
@@ -185,9 +207,16 @@ impl Verbs {
                     log::debug!(target: "util", "QP {qp_num} did not confirm its flush in {patience} ms");
                     return !lacks_marker;
                 }
-                waited if waited < FLUSH_YIELDS => std::thread::yield_now(),
-                waited => std::thread::sleep(waited / 4),
+                waited => pause(waited),
             }
         }
+    }
+}
+
+/// Between two looks at the device, and longer as the wait goes on.
+fn pause(waited: Duration) {
+    match waited < FLUSH_YIELDS {
+        true => std::thread::yield_now(),
+        false => std::thread::sleep(waited / 4),
     }
 }

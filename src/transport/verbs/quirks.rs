@@ -17,6 +17,8 @@ pub struct Quirks {
     pub posts_through_kernel: bool,
     /// A worker acknowledges a message after it has woken us, and never once the QP has failed.
     pub acknowledges_late: bool,
+    /// A worker sends a datagram after its post has returned, and never once the QP has failed.
+    pub sends_late: bool,
     /// It takes 7 transport retries to mean no limit.
     pub seven_retries_never_end: bool,
     /// A completion carries the kernel's flag for an invalidation, and not verbs'.
@@ -55,6 +57,7 @@ impl Quirks {
             SOFT_ROCE => Self {
                 posts_through_kernel: true,
                 acknowledges_late: true,
+                sends_late: true,
                 seven_retries_never_end: true,
                 passes_kernel_flags: true,
                 has_zero_based_mrs: true,
@@ -73,6 +76,7 @@ impl Quirks {
             },
             PATHSCALE => Self {
                 posts_through_kernel: true,
+                sends_late: true,
                 passes_kernel_flags: true,
                 ..none
             },
