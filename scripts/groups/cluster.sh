@@ -63,12 +63,14 @@ filter() {
 }
 no_calls='tcp flags syn / syn,ack'
 
-# half_way SIGNAL HOST: its check gets that once it has been called three times, or as often as $calls matches.
+# half_way SIGNAL HOST [COMMAND...]: its check gets that once it has been called three times, or as often as $calls
+# matches. The command follows.
 half_way() {
     filter "$2" "$no_calls counter" || return
     (
         until "$cluster" on "$2" nft list ruleset | grep -q -E "packets (${calls:-[3-9]}|[0-9]{2,}) "; do sleep 0.02; done
         ip netns pids "$2" | while read -r pid; do [ "$(< "/proc/$pid/comm")" != dapl ] || kill "-$1" "$pid"; done
+        "${@:3}"
     ) &> /dev/null &
 }
 
@@ -177,6 +179,8 @@ host() {
         planted filter node8 "meta length gt 3000 @th,8000,8 set 1" -- corrupt:node8 "${by_ssh[@]}" -t 4
     check "a host killed half way" goes_on_without node1 half_way KILL node1 -- lost:node1 "${by_ssh[@]}"
     check "a host that hangs half way" goes_on_without node3 half_way STOP node3 -- lost:node3 "${by_ssh[@]}" -t 4
+    check "a host that loses power half way" \
+        goes_on_without node6 half_way STOP node6 ip -n node6 link set eth0 down -- lost:node6 "${by_ssh[@]}" -t 4
     with_other_sshs
     check "names with quotes and angle brackets stay text" names_stay_text
     check "the text shows progress, and a remedy" exits 1 "round 3 of 3.*fault +node2: its MTU is 1400.*fix: set it to 1500" \
@@ -189,8 +193,8 @@ host() {
     check "under Open MPI's, which leaves no file" under_open_mpi
     check "behind firewalls that leave a range open" through_a_port_range
     check "under mpiexec, the first host behind a firewall" under_mpiexec_behind_a_firewall
-    calls='[2-9]' check "under mpiexec, a host killed half way" goes_on_without node2 half_way KILL node2 -- lost:node2 \
-        "${hydra[@]}" $four -disable-auto-cleanup -n 4 "$dapl" check
+    calls='[2-9]' check "under mpiexec, a rank killed half way" goes_on_without node2 half_way KILL node2 -- lost:node2 \
+        "${hydra[@]}" $four -n 4 "$dapl" check
     under_slurm
     end_processes
 }
