@@ -194,7 +194,7 @@ host() {
     check "behind firewalls that leave a range open" through_a_port_range
     check "under mpiexec, the first host behind a firewall" under_mpiexec_behind_a_firewall
     calls='[2-9]' check "under mpiexec, a rank killed half way" goes_on_without node2 half_way KILL node2 -- lost:node2 \
-        "${hydra[@]}" $four -n 4 "$dapl" check
+        "${hydra[@]}" $four -disable-auto-cleanup -n 4 "$dapl" check
     under_slurm
     end_processes
 }
