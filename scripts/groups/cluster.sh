@@ -147,8 +147,12 @@ runs_the_guides_script() {
     exits 0 "faults: 0.*PASSED.*report: $2" cat output && [ "$status" = 0 ] && xmllint --noout ./*.svg
 }
 
+# For `sh -c`, with a rank and a command: rank 0 is killed before that rank starts.
+# shellcheck disable=SC2016 # For the inner shell.
+after_the_leaders_death='case $SLURM_PROCID in 0) exec timeout -s KILL 1 "$@" ;; "$0") sleep 2 ;; esac; exec "$@"'
+
 under_slurm() {
-    local srun=("${on_head[@]}" srun)
+    local late srun=("${on_head[@]}" srun)
     local -x SLURM_CONF=$SCRATCH/slurm/slurm.conf
     new_cluster
     check "Slurm starts" scripts/lab/slurm "$SCRATCH/slurm" "${hosts[@]:0:4}"
@@ -156,6 +160,10 @@ under_slurm() {
     check "under srun, with three tasks on one node and PMI" raises_no_alarm 6 "${srun[@]}" -N 1 -n 3 --mpi=pmi2 "$dapl" check
     check "the guide's script" runs_the_guides_script 4 "8 processes on 4 hosts.*shm: 4 connections.*tcp: 24 connections"
     check "the same on one node" runs_the_guides_script 1 "2 processes on 1 host"
+    for late in 1 3; do
+        check "under srun, rank $late comes once the first is dead" \
+            names lost:slurm1 "${srun[@]}" -N 4 sh -c "$after_the_leaders_death" "$late" "$dapl" check -t 4
+    done
     calls='[5-9]' half_way KILL node1
     check "under srun, the last host leads once the first is killed" names lost:slurm1 "${srun[@]}" -N 4 "$dapl" check -t 4
 }

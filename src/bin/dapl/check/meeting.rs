@@ -1,6 +1,7 @@
 //! How the ranks that a launcher has started come to have a leader.
 //!
-//! Rank 0 leads. If it is lost or out of reach, the last rank starts the check again.
+//! Rank 0 leads. If it is lost or out of reach, the last rank starts the check again. A rank that
+//! starts after rank 0's death calls it for a whole `patience`, and so is that far behind the others.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -156,7 +157,10 @@ impl Meeting {
 
     /// An error is the rest of a sentence about the leader.
     fn attend(&self, leader: usize) -> Result<(), &'static str> {
-        let wire = self.call(leader).ok_or("cannot be reached")?;
+        let mut wire = self.call(leader).ok_or("cannot be reached")?;
+        if leader != 0 {
+            wire.1.grant(self.patience);
+        }
         let outcome = self.station.attend(wire, (&self.board.job, self.rank));
         outcome.map_err(|loss| match loss {
             Loss::Closed => "has ended",
@@ -192,7 +196,10 @@ impl Meeting {
                 }
             }
         });
-        let missing = roster.gather(self.patience);
+        let mut missing = roster.gather(self.patience);
+        if rank != 0 && missing.iter().any(|&it| it != 0) {
+            missing = roster.gather(self.patience);
+        }
         listener.shutdown(std::net::Shutdown::Both)?;
         if let Ok(Err(error)) = doorman.join()
             && !missing.is_empty()

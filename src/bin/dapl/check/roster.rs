@@ -165,7 +165,9 @@ impl Roster {
 
     /// Waits until all have come, or none has for `patience`. Returns those that never did.
     pub fn gather(&mut self, patience: Duration) -> Vec<usize> {
-        let mut awaited = BTreeSet::from_iter(0..self.members.len());
+        let is_awaited =
+            |&host: &usize| self.members[host].sender.is_none() && self.absence(host).is_none();
+        let mut awaited = BTreeSet::from_iter((0..self.members.len()).filter(is_awaited));
         let mut deadline = Instant::now() + patience;
         while !awaited.is_empty()
             && let Some((host, _)) = self.next(deadline)

@@ -63,14 +63,23 @@ impl Sender {
     }
 }
 
-struct Impatient(File, Duration);
+struct Impatient {
+    file: File,
+    timeout: Duration,
+    /// The next read may take this much longer.
+    grace: Duration,
+}
 
 impl Read for Impatient {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let timeout = self.1.try_into().ok();
-        match poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref())? {
+        let timeout = self.timeout + std::mem::take(&mut self.grace);
+        let timeout = timeout.try_into().ok();
+        match poll(
+            &mut [PollFd::new(&self.file, PollFlags::IN)],
+            timeout.as_ref(),
+        )? {
             0 => Err(ErrorKind::TimedOut.into()),
-            _ => self.0.read(buffer),
+            _ => self.file.read(buffer),
         }
     }
 }
@@ -78,6 +87,11 @@ impl Read for Impatient {
 pub struct Receiver(BufReader<Impatient>);
 
 impl Receiver {
+    /// Allows the peer's next words that much more time.
+    pub fn grant(&mut self, grace: Duration) {
+        self.0.get_mut().grace = grace;
+    }
+
     /// It skips what a login script prints.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Loss> {
         loop {
@@ -111,7 +125,11 @@ pub struct Wire(pub Sender, pub Receiver);
 
 impl Wire {
     pub fn new(input: OwnedFd, output: OwnedFd, timeout: Duration) -> Self {
-        let input = BufReader::new(Impatient(input.into(), timeout));
+        let input = BufReader::new(Impatient {
+            file: input.into(),
+            timeout,
+            grace: Duration::ZERO,
+        });
         Self(Sender(Arc::new(Mutex::new(output.into()))), Receiver(input))
     }
 
