@@ -56,6 +56,12 @@ shape_all_but() {
     done
 }
 
+# On a busy host a sound way can be slow several times running.
+times_a_lone_slow_way_ten_times() {
+    new_cluster && shape node1 eth0 100mbit &&
+        exits 1 "(timing 1 transfer again.){10}.*from node1 to node2 are slow" "$dapl" check --ssh "$cluster" -H 'node[1-2]' -d 0.02
+}
+
 # filter HOST RULE
 filter() {
     "$cluster" on "$1" nft "add table inet wall; add chain inet wall in { type filter hook input priority 0; };
@@ -189,6 +195,7 @@ host() {
     check "a host that hangs half way" goes_on_without node3 half_way STOP node3 -- lost:node3 "${by_ssh[@]}" -t 4
     check "a host that loses power half way" \
         goes_on_without node6 half_way STOP node6 ip -n node6 link set eth0 down -- lost:node6 "${by_ssh[@]}" -t 4
+    check "a lone slow way is named, after ten more tries" times_a_lone_slow_way_ten_times
     with_other_sshs
     check "names with quotes and angle brackets stay text" names_stay_text
     check "the text shows progress, and a remedy" exits 1 "round 3 of 3.*fault +node2: its MTU is 1400.*fix: set it to 1500" \

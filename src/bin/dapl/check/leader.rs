@@ -17,6 +17,8 @@ use crate::output::Output;
 /// A way is slow only if it is so this many times more, with little else running.
 const LEAST_TRIES: usize = 3;
 const MOST_TRIES: usize = 10;
+/// A busy host makes a sound way slow one time in six, so a few suspects share this many tries.
+const SHARED_TRIES: usize = 64;
 /// Each of those takes at most about this many turns.
 const MOST_TURNS: usize = 32;
 
@@ -228,7 +230,8 @@ impl Leader<'_> {
                 }
             }
             // Those that ran at once may have shared a switch's link, and fewer will the next time.
-            if number >= LEAST_TRIES && (ways.len() <= MOST_TURNS || ways.len() == suspects.len()) {
+            let is_settled = ways.len() <= MOST_TURNS || ways.len() == suspects.len();
+            if is_settled && number >= LEAST_TRIES && number * suspects.len() >= SHARED_TRIES {
                 break;
             }
         }
