@@ -7,10 +7,10 @@ stock_suite=$PWD/scripts/lab/stock-suite
 # Nothing of the checkout's own build may be found.
 clean=(env -u LD_LIBRARY_PATH -u DAT_OVERRIDE -C /)
 
-# The clone keeps its own target folder between runs.
+# The clone keeps its own target folder between runs. Only its packing is under test, so it is not optimised.
 prepare() {
     local clone=$BUILD/packages/clone
-    local in_clone=(env -u STAGE -u MAKEFLAGS CARGO_TARGET_DIR="$BUILD/packages/target"
+    local in_clone=(env -u STAGE -u MAKEFLAGS CARGO_TARGET_DIR="$BUILD/packages/target" CARGO_PROFILE_QUICK_OPT_LEVEL=0 CARGO_INCREMENTAL=0
         make -s -C "$clone" PROFILE=quick PACKAGES="$packages")
     rm -rf "$clone" "$packages" "$BUILD"/packages/target/dist/stage*
     make -s PACKAGES="$packages" PREFIX="$packages/prefix" install deb &&
